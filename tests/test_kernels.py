@@ -1,10 +1,14 @@
 import random
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 
+from skimqa.engine import Pack, Tower
+from skimqa.engine.cpu import CpuOperations
 from skimqa.engine.kernels import Product, add_norm, attend, launch, quantise
+from skimqa.engine.operations import Operations
 
 
 def product(tokens, columns, scaled):
@@ -27,6 +31,22 @@ def test_attention_equals_torch_on_each_tower_alone(seed):
         parts = rows.double().view(len(rows), 3, heads, size).permute(1, 2, 0, 3)
         expected = F.scaled_dot_product_attention(*parts).transpose(0, 1).flatten(1)
         torch.testing.assert_close(own, expected.float(), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("kind", [Operations, CpuOperations])
+def test_a_relative_bias_goes_by_original_positions(kind):
+    torch.manual_seed(0)
+    towers = [Tower(np.zeros(n, int), np.zeros(n, int), range(n)) for n in (70, 1, 90)]
+    towers[2].positions = np.r_[:40, 50, 60:90]
+    pack, bias = Pack(towers, torch.randn(142, 3 * 2 * 16)), torch.randn(2, 179)
+    operations = kind(torch.float32, torch.device("cpu"))
+    found = operations.attend(pack.hidden, pack, 2, bias).split(pack.lengths)
+    for tower, rows, own in zip(towers, pack.hidden.split(pack.lengths), found, strict=True):
+        queries, keys, values = rows.view(-1, 3, 2, 16).permute(1, 2, 0, 3)
+        scores = queries @ keys.mT / 4 + bias[:, tower.positions - tower.positions[:, None] + 89]
+        torch.testing.assert_close(own, (scores.softmax(2) @ values).transpose(0, 1).flatten(1))
+    with pytest.raises(ValueError, match="too short"):
+        operations.attend(pack.hidden, pack, 2, bias[:, 1:-1])
 
 
 def test_attention_survives_huge_scores():

@@ -6,7 +6,7 @@ from torch import nn
 
 from skimqa.engine import kernels, onednn
 from skimqa.engine.kernels import Product
-from skimqa.engine.operations import Matrix, Operations, Step
+from skimqa.engine.operations import Matrix, Operations, Step, positions_within
 from skimqa.engine.towers import Pack
 
 
@@ -38,8 +38,12 @@ class CpuOperations(Operations):
         settings = torch.stack([row.to(self.device, torch.float32) for row in rows])
         return lambda update, residual: kernels.add_norm(_product(update), residual, settings)
 
-    def attend(self, qkv: Product | torch.Tensor, pack: Pack, heads: int) -> torch.Tensor:
-        return kernels.attend(_product(qkv), pack.tensor(pack.bounds), max(pack.lengths), heads)
+    def attend(
+        self, qkv: Product | torch.Tensor, pack: Pack, heads: int, bias: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        relative = None if bias is None else (bias, positions_within(bias, pack))
+        bounds = pack.tensor(pack.bounds)
+        return kernels.attend(_product(qkv), bounds, max(pack.lengths), heads, relative)
 
     def values(self, product: Product | torch.Tensor) -> torch.Tensor:
         return _product(product).values()

@@ -42,16 +42,34 @@ class Operations:
             residual + update, weight.shape, weight, bias, norm.eps
         )
 
-    def attend(self, qkv: Any, pack: Pack, heads: int) -> torch.Tensor:
-        """(tokens, 3 * width) to (tokens, width)."""
+    def attend(
+        self, qkv: Any, pack: Pack, heads: int, bias: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        """(tokens, 3 * width) to (tokens, width).
+
+        `bias` is float32 (heads, 2 * L - 1), for towers of up to L tokens. A scaled score gains
+        the entry at key position - query position + L - 1, by the tokens' original positions.
+        """
         queries, keys, values = pack.padded(qkv).unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4)
-        mixed = F.scaled_dot_product_attention(queries, keys, values, pack.slots[:, None, None])
+        mask = pack.slots[:, None, None]
+        if bias is not None:
+            at = pack.padded(positions_within(bias, pack))
+            added = bias.to(qkv.dtype)[:, at[:, None] - at[:, :, None] + bias.shape[1] // 2]
+            mask = added.transpose(0, 1).masked_fill(~mask, -torch.inf)
+        mixed = F.scaled_dot_product_attention(queries, keys, values, mask)
         return pack.unpadded(mixed.transpose(1, 2)).flatten(1)
 
     def values(self, product: Any) -> torch.Tensor:
         """The output of a `linear` step as a tensor, (tokens, outputs)."""
         tensor: torch.Tensor = product
         return tensor
+
+
+def positions_within(bias: torch.Tensor, pack: Pack) -> torch.Tensor:
+    """(tokens,) the original positions, once it is sure that `bias` reaches that far."""
+    if pack.positions.max() > bias.shape[1] // 2:
+        raise ValueError(f"A bias of {bias.shape[1]} distances is too short for these towers.")
+    return pack.tensor(pack.positions)
 
 
 def choose_operations(precision: str, device: torch.device) -> Operations:
