@@ -2,11 +2,12 @@ import json
 import logging
 import math
 import random
+from pathlib import Path
 
 import pytest
 
 from skimqa.data import Document
-from skimqa.search import Index
+from skimqa.search import Index, Source
 from skimqa.search.bm25 import BM25
 from skimqa.search.cutting import cut
 from skimqa.search.folder import MANIFEST
@@ -181,3 +182,13 @@ def test_bad_arguments_are_named():
     for question, k, message in [(" ", 1, "blank"), ("a", 0, "k must"), ("a", 1.5, "k must")]:
         with pytest.raises(ValueError, match=message):
             Index.from_passages(PASSAGES).search(question, k)
+
+
+def test_an_index_of_version_1_opens():
+    index = Index.from_pretrained(Path(__file__).parent / "fixtures/index-v1")
+    mill, roof, tower = (index.search(q, 1)[0] for q in ("Who built mills?", "roof", "タワー"))
+    assert mill.text == "The weir\n\nAda built the mill in 1837."
+    assert mill.source(10, 13) == Source("mill.txt", line=3, start=10, end=13)
+    assert roof.source(0, 4) == Source("more.jsonl", id="s", title="Roof")
+    assert (roof.text, tower.id) == ("Grey slate from Zoë.", "2")
+    assert [mill.score, roof.score] == pytest.approx([0.8667793, 0.4333897])
