@@ -1,7 +1,5 @@
 """Character classes for regular expressions, as the text that goes between the brackets."""
 
-import unicodedata
-
 # Scripts that put no spaces between words.
 UNSPACED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"  # Thai, Lao, Myanmar, Khmer
@@ -9,5 +7,3 @@ UNSPACED = (
     "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"  # Han
 )
 HANGUL = "\uac00-\ud7a3"
-# `\w` leaves out combining marks, so on its own it breaks Thai and Hindi words at their vowels.
-MARKS = "".join(c for c in map(chr, range(0x10000)) if unicodedata.category(c).startswith("M"))

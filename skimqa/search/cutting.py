@@ -5,7 +5,8 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 
 from skimqa.data import CorpusPassage, Document
-from skimqa.data.scripts import MARKS, UNSPACED
+from skimqa.data.scripts import UNSPACED
+from skimqa.search.marks import MARKS
 
 MAX_WORDS = 200
 

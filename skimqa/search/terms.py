@@ -8,7 +8,8 @@ import msgspec
 import Stemmer
 from bm25s.stopwords import STOPWORDS_EN
 
-from skimqa.data.scripts import HANGUL, MARKS, UNSPACED
+from skimqa.data.scripts import HANGUL, UNSPACED
+from skimqa.search.marks import MARKS
 
 # Korean has spaces, but joins particles to its words, so it is matched by letters too.
 _BY_LETTER = UNSPACED + HANGUL
