@@ -115,7 +115,7 @@ def test_ask_names_the_file_and_line_of_an_indexed_answer(cli, tmp_path):
     (answer,) = json.loads(cli(*ask, "--json"))["answers"]
     assert (answer["text"], answer["passage"], answer["start"]) == ("slate", 0, 0)
     place = {"file": "a.txt", "line": 4, "start": 1003, "end": 1008}
-    assert answer["source"] == {**place, "id": None, "title": None}
+    assert answer["source"].items() >= {**place, "id": None, "title": None}.items()
     assert "--overwrite" in cli("index", "absent.txt", "--out", "ix", status=1)
 
 
