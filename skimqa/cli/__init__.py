@@ -36,7 +36,7 @@ def main(arguments: list[str] | None = None) -> NoReturn:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
             status = app(arguments or ["--help"], prog_name="skimqa", standalone_mode=False)
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, ImportError) as error:
         named = isinstance(error, OSError) and error.filename and error.strerror
         note(f"error: {error.filename}: {error.strerror}" if named else f"error: {error}")  # type: ignore[union-attr]
         status = 1
