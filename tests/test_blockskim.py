@@ -77,7 +77,7 @@ def test_any_overlap_with_the_answer_makes_a_block_positive(reader, answer, posi
     classes[positive] = 1
     both = torch.stack([torch.zeros_like(logits), logits], 1)
     expected = torch.nn.functional.cross_entropy(both, classes, weight=torch.tensor([1.0, 20.0]))
-    torch.testing.assert_close(head.loss(blocks, marks, marks), expected)
+    torch.testing.assert_close(head.loss(head(blocks), blocks, marks, marks), expected)
 
 
 def test_worth_falls_with_distance():

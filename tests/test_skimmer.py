@@ -1,14 +1,18 @@
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import msgspec
 import pytest
 import tiny
 import torch
+from safetensors.torch import load_file
 
 from skimqa import Reader, Skimmer
+from skimqa.engine import Encoder
 from skimqa.reader import OperatingPoint
+from skimqa.reader.fingerprint import fingerprint
 from skimqa.reader.points import Calibration
 
 ITEMS = tiny.items(10, seed=5)
@@ -89,3 +93,18 @@ def test_no_block_is_dropped_when_the_reader_may_abstain(saved):
     item = {"question": "Who?", "context": tiny.PARAGRAPHS[0]}
     assert reader.ask(**item).cost.saving > 1
     assert reader.ask(**item, allow_no_answer=True).cost.saving == 1
+
+
+@pytest.mark.parametrize("folder", sorted((Path(__file__).parent / "stored").glob("skimmer-*")))
+def test_a_skimmer_of_an_earlier_format_opens_whole_and_reads(folder, tmp_path):
+    skimmer = Skimmer.from_pretrained(folder)
+    skimmer.save_pretrained(tmp_path)
+    old, new = (load_file(place / "skimmer.safetensors") for place in (folder, tmp_path))
+    torch.testing.assert_close(new, old, atol=0, rtol=0)
+    old, new = (json.loads((place / "skimmer.json").read_text()) for place in (folder, tmp_path))
+    assert new["calibration"] == old["calibration"] and new["heads"].items() >= old["heads"].items()
+
+    model = tiny.model()  # its seeded weights may differ between versions of transformers
+    skimmer.description.fingerprint[:] = fingerprint(Encoder(model))
+    result = Reader(model, tiny.tokenizer(), skim=skimmer, max_loss=100).ask("Who?", tiny.TEXT)
+    assert result.answers[0].text in tiny.TEXT and result.cost.saving > 2

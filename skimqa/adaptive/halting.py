@@ -15,6 +15,7 @@ class Halting(Policy):
     def __init__(self, model: AdaptiveModel, confidence: float, inside: Policy | None = None):
         check_confidence(confidence)
         self.model, self.confidence, self.inside = model, confidence, inside or Policy()
+        self.adapter = model.adapter
 
     def wants_attention(self, height: int) -> bool:
         return self.inside.wants_attention(height)

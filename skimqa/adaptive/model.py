@@ -9,6 +9,7 @@ from skimqa.adaptive.matching import Candidates, Matches, find_matches
 from skimqa.adaptive.prior import Prior
 from skimqa.adaptive.priority import Priority
 from skimqa.engine import Pack
+from skimqa.engine.adapter import Adapter
 from skimqa.engine.towers import Floats
 
 BELIEF_FEATURES = 5  # see `cascade.belief_features`
@@ -17,6 +18,7 @@ BELIEF_FEATURES = 5  # see `cascade.belief_features`
 class AdaptiveModel(nn.Module):
     beliefs: torch.Tensor  # (depth + 1, BELIEF_FEATURES) the cascade's weights at each height
     remaining: torch.Tensor  # (depth + 1,) the share of a tower's FLOPs still to come there
+    adapter: Adapter | None = None  # under which the heads were fitted; see `Skimmer`
 
     def __init__(self, depth: int, width: int) -> None:
         super().__init__()

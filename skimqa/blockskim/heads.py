@@ -6,9 +6,10 @@ import msgspec
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import nn
+from torch import Tensor, nn
 
 from skimqa.blockskim.blocks import Blocks
+from skimqa.engine.adapter import Adapter
 from skimqa.engine.towers import Floats, Indices
 
 _BARRED = -1e4
@@ -22,15 +23,16 @@ class HeadSettings(msgspec.Struct, frozen=True):
     strictness: list[float]  # for each head: the factor on the threshold
     width: int  # of the reader
     attention_heads: int
+    question_until: int | None = None  # the layer, one of `layers`, after which the question leaves
 
 
 class BlockHead(nn.Module):
     """`forward(blocks)` gives a logit for each block, (towers, blocks)."""
 
-    def probabilities(self, logits: torch.Tensor) -> torch.Tensor:
+    def probabilities(self, logits: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def loss(self, blocks: Blocks, answer: Floats, belief: Floats) -> torch.Tensor:
+    def loss(self, logits: Tensor, blocks: Blocks, answer: Floats, belief: Floats) -> Tensor:
         """Both labels are (tokens,): 1 on the answer, and the reader's belief in each token."""
         raise NotImplementedError
 
@@ -57,7 +59,7 @@ class HiddenStateHead(BlockHead):
         self.far = nn.Linear(self.SPAN * size, size)
         self.out = nn.Linear(2 * size, 1)
 
-    def forward(self, blocks: Blocks) -> torch.Tensor:
+    def forward(self, blocks: Blocks) -> Tensor:
         pack, size = blocks.pack, self.FEATURES
         live = pack.tensor(blocks.live)[..., None]
         hidden = pack.hidden.to(self.repeated.dtype)
@@ -74,21 +76,21 @@ class HiddenStateHead(BlockHead):
         near = self.near(self._neighbours(torch.cat([pooled, pooled * question, live], 2)))
         near = near.relu() * live
         far = self.far(self._neighbours(near)).relu()
-        logits: torch.Tensor = self.out(torch.cat([near, far], 2))
+        logits: Tensor = self.out(torch.cat([near, far], 2))
         return logits.masked_fill(~live, _BARRED)[..., 0]
 
-    def _neighbours(self, features: torch.Tensor) -> torch.Tensor:
+    def _neighbours(self, features: Tensor) -> Tensor:
         # A convolution as one matrix product: torch's own would compile code for each new shape.
         edge = self.SPAN // 2
         return F.pad(features, (0, 0, edge, edge)).unfold(1, self.SPAN, 1).flatten(2)
 
-    def probabilities(self, logits: torch.Tensor) -> torch.Tensor:
+    def probabilities(self, logits: Tensor) -> Tensor:
         return logits.softmax(1)
 
-    def loss(self, blocks: Blocks, answer: Floats, belief: Floats) -> torch.Tensor:
+    def loss(self, logits: Tensor, blocks: Blocks, answer: Floats, belief: Floats) -> Tensor:
         # The reader's doubts teach more than its answer alone does.
         target = _shares(blocks.sums(answer)) + _shares(blocks.sums(belief))
-        return F.cross_entropy(self(blocks), blocks.pack.tensor(target / 2))
+        return F.cross_entropy(logits, blocks.pack.tensor(target / 2))
 
     def flops(self, blocks: Blocks) -> Indices:
         per_block = sum(layer.weight.numel() for layer in (self.near, self.far, self.out))
@@ -112,7 +114,7 @@ class AttentionTileHead(BlockHead):
             self.stages.extend([convolution, nn.BatchNorm2d(heads), nn.ReLU(), nn.AvgPool2d(2)])
         self.out = nn.Linear(heads * (size // 4) ** 2, 2)
 
-    def tiles(self, blocks: Blocks) -> torch.Tensor:
+    def tiles(self, blocks: Blocks) -> Tensor:
         """(live blocks, heads, size, size) attention before dropout; zero past a context's end."""
         pack = blocks.pack
         assert pack.queries_keys is not None
@@ -126,19 +128,19 @@ class AttentionTileHead(BlockHead):
         scores = torch.einsum("bqhd,bkhd->bhqk", queries, keys) - totals.transpose(1, 2)[..., None]
         return scores.clamp(max=0).exp() * real[:, None, :, None] * real[:, None, None, :]
 
-    def forward(self, blocks: Blocks) -> torch.Tensor:
+    def forward(self, blocks: Blocks) -> Tensor:
         classes = self.out(self.stages(self.tiles(blocks)).flatten(1))
-        grid: torch.Tensor = classes.new_full(blocks.shape, _BARRED)
+        grid: Tensor = classes.new_full(blocks.shape, _BARRED)
         return grid.masked_scatter(blocks.pack.tensor(blocks.live), classes[:, 1] - classes[:, 0])
 
-    def probabilities(self, logits: torch.Tensor) -> torch.Tensor:
+    def probabilities(self, logits: Tensor) -> Tensor:
         return logits.sigmoid()
 
-    def loss(self, blocks: Blocks, answer: Floats, belief: Floats) -> torch.Tensor:
+    def loss(self, logits: Tensor, blocks: Blocks, answer: Floats, belief: Floats) -> Tensor:
         pack = blocks.pack
         positive = pack.tensor((blocks.sums(answer) > 0)[blocks.live]).float()  # any overlap
         weights = 1 + (self.POSITIVE_WEIGHT - 1) * positive
-        logits = self(blocks)[pack.tensor(blocks.live)]
+        logits = logits[pack.tensor(blocks.live)]
         return F.binary_cross_entropy_with_logits(logits, positive, weights) / weights.mean()
 
     def flops(self, blocks: Blocks) -> Indices:
@@ -152,6 +154,8 @@ class AttentionTileHead(BlockHead):
 
 class BlockHeads(nn.ModuleDict):
     """One head for each skimming layer, under the layer's number."""
+
+    adapter: Adapter | None = None  # under which they were fitted; see `Skimmer`
 
     def __init__(self, settings: HeadSettings) -> None:
         kind = HiddenStateHead if settings.kind == "hidden" else AttentionTileHead

@@ -20,11 +20,16 @@ class Label(NamedTuple):
     belief: Floats  # the full reader's probability that an answer starts or ends here
 
 
-def block_loss(head: BlockHead, blocks: Blocks, labels: Mapping[Tower, Label]) -> torch.Tensor:
+def block_loss(
+    head: BlockHead,
+    blocks: Blocks,
+    labels: Mapping[Tower, Label],
+    logits: torch.Tensor | None = None,
+) -> torch.Tensor:
     towers = blocks.pack.towers
     answer = np.concatenate([labels[tower].answer[tower.positions] for tower in towers])
     belief = np.concatenate([labels[tower].belief[tower.positions] for tower in towers])
-    return head.loss(blocks, answer, belief)
+    return head.loss(head(blocks) if logits is None else logits, blocks, answer, belief)
 
 
 def read_with_losses(

@@ -14,6 +14,7 @@ class BlockSkim(Policy):
 
     def __init__(self, heads: BlockHeads, threshold: float) -> None:
         self.heads, self.threshold = heads, threshold
+        self.adapter = heads.adapter if threshold else None  # 0 is the user's own model
 
     def wants_attention(self, height: int) -> bool:
         return self.heads.settings.kind == "attention" and self.heads.after(height) is not None
@@ -26,11 +27,19 @@ class BlockSkim(Policy):
         with torch.no_grad():
             chances = head.probabilities(head(blocks)).float().cpu().numpy()
         pack.charge(head.flops(blocks))
+        return self.kept(blocks, chances)
+
+    def kept(self, blocks: Blocks, chances: Floats, also: Mask | bool = False) -> Mask:
+        """(tokens,) from the head's `chances`, (towers, blocks). The blocks in `also` stay too."""
+        pack, settings = blocks.pack, self.heads.settings
         index = settings.layers.index(pack.height)
         reach = settings.reach[index] / settings.block_size
         keep = worth(chances, reach) >= self.threshold * settings.strictness[index]
         keep[np.arange(len(keep)), chances.argmax(1)] = True
-        return blocks.token_mask(keep)
+        tokens = blocks.token_mask(keep | also)
+        if pack.height == settings.question_until:  # the first token stands for "no answer"
+            tokens &= pack.in_context | (pack.positions == 0)
+        return tokens
 
 
 def worth(chances: Floats, reach: float) -> Floats:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from skimqa.engine.adapter import Adapter
 from skimqa.engine.cost import Shape
 from skimqa.engine.towers import Mask, Pack
 
@@ -12,6 +13,8 @@ class Policy:
     Decide for each tower on its own, or answers will depend on their batch mates. Add the cost of
     deciding with `pack.charge`.
     """
+
+    adapter: Adapter | None = None  # updates to the reader's weights that this policy relies on
 
     def keep(self, pack: Pack) -> Mask | None:
         """(tokens,) True for the tokens that stay, or None for all of them."""

@@ -9,6 +9,7 @@ import torch
 
 from skimqa.adaptive import Cascade, Scheduler
 from skimqa.engine import Encoder, Policy
+from skimqa.engine.adapter import Adapter
 from skimqa.engine.precision import check_precision, fastest_precision
 from skimqa.reader.loading import matching_skimmer, own_skimmer
 from skimqa.reader.points import OperatingPoint
@@ -42,7 +43,7 @@ class Dial:
         multi_passage: MultiPassage | None = None,
     ) -> None:
         check_precision(precision, device)
-        self.device, self.precision = device, precision
+        self.device, self.precision, self.depth = device, precision, encoder.shape.depth
         self.scheduler, self.multi_passage = scheduler, multi_passage
         self.custom = skim if isinstance(skim, Policy) else None
         self.skims = skim is not False and self.custom is None
@@ -58,17 +59,22 @@ class Dial:
         if self.skimmer:
             self.skimmer.to(device)
         if scheduler is not None:
-            self._check(scheduler, encoder.shape.depth)
+            self._check(scheduler)
 
-    def _check(self, scheduler: Scheduler, depth: int) -> None:
+    def _check(self, scheduler: Scheduler) -> None:
         if not isinstance(scheduler, Scheduler):
             raise TypeError(f"scheduler must be a skimqa.adaptive.Scheduler, not {scheduler!r}.")
-        scheduler.check(depth)
-        if scheduler.needs_model(depth) and not (self.skimmer and self.skimmer.adaptive):
+        scheduler.check(self.depth)
+        if scheduler.needs_model(self.depth) and not (self.skimmer and self.skimmer.adaptive):
             raise ValueError(
                 f"{type(scheduler).__name__} needs has-answer heads, and this model has none. "
                 "Make them with `skimqa fit`, and pass skim=DIR."
             )
+
+    def adapter(self, setting: Setting) -> Adapter | None:
+        """The updates to the weights that the setting's policy or scheduler was fitted under."""
+        judged = setting.scheduler and setting.scheduler.needs_model(self.depth)
+        return setting.policy.adapter or (self.skimmer.adapter if judged and self.skimmer else None)
 
     def setting(self, max_loss: float) -> Setting:
         if isinstance(max_loss, bool) or not isinstance(max_loss, Real) or not max_loss >= 0:

@@ -1,6 +1,7 @@
 """`skimqa.skimming`: a skimmer inside the user's own forward pass."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from skimqa import DEFAULT_MAX_LOSS, engine
@@ -21,4 +22,11 @@ def skimming(
             "Use Reader(scheduler=...), or the skimqa.adaptive.Halting policy."
         )
     encoder = engine.Encoder(model)
-    return engine.skimming(model, Dial(encoder, skimmer, encoder.device).setting(max_loss).policy)
+    return _hooked(encoder, Dial(encoder, skimmer, encoder.device).setting(max_loss).policy)
+
+
+@contextmanager
+def _hooked(encoder: engine.Encoder, policy: engine.Policy) -> Iterator[engine.Trace]:
+    adapted = policy.adapter.applied(encoder.model) if policy.adapter else nullcontext()
+    with engine.skimming(encoder.model, policy) as trace, adapted:
+        yield trace

@@ -16,6 +16,8 @@ from skimqa import DEFAULT_MAX_LOSS, DEFAULT_MODEL
 from skimqa.adaptive import Scheduler
 from skimqa.data import Passage, Record, as_record
 from skimqa.engine import Encoder, PackedRunner, Runner, StockRunner
+from skimqa.engine.adapted import AdaptedRunner
+from skimqa.engine.adapter import Adapter
 from skimqa.engine.checks import check_count
 from skimqa.engine.precision import DTYPES, resolve_device
 from skimqa.reader.dial import Dial, Setting, Skim
@@ -66,9 +68,9 @@ class Reader:
             raise ValueError("This model has adapters or quantised modules: use runner='stock'.")
         self.dial = Dial(self.encoder, skim, self.device, precision, scheduler, multi_passage)
         self._setting = self.dial.setting(max_loss)
-        self._runners: dict[str, Runner] = {}
+        self._runners: dict[tuple[str, Adapter | None], Runner] = {}
         self._lock = threading.Lock()
-        self.runner_for(self.precision)
+        self.reading(self._setting)  # so that the first question does not wait for a runner
 
     @classmethod
     def from_pretrained(
@@ -147,19 +149,22 @@ class Reader:
 
     def reading(self, setting: Setting) -> Reading:
         model = self.dial.skimmer.adaptive if self.dial.skimmer else None
-        runner = self.runner_for(setting.precision)
+        runner = self.runner_for(setting.precision, self.dial.adapter(setting))
         return Reading(self.jobs, runner, setting, model, self.max_answer_len)
 
-    def runner_for(self, precision: str) -> Runner:
+    def runner_for(self, precision: str, adapter: Adapter | None = None) -> Runner:
         with self._lock:
             if self.runner == "stock":
                 if precision != self.dial.precision:
                     raise ValueError("max_loss=0 means fp32, and this model is not in fp32.")
-                return StockRunner(self.encoder)
-            if precision not in self._runners:
+                return (
+                    AdaptedRunner(self.encoder, adapter) if adapter else StockRunner(self.encoder)
+                )
+            if (key := (precision, adapter)) not in self._runners:
                 stats = self.dial.skimmer.stats if self.dial.skimmer else None
-                self._runners[precision] = PackedRunner(self.encoder, precision, self.device, stats)
-            return self._runners[precision]
+                weights = adapter.merged(self.encoder) if adapter else self.encoder
+                self._runners[key] = PackedRunner(weights, precision, self.device, stats)
+            return self._runners[key]
 
     @contextmanager
     def inference(self) -> Iterator[None]:

@@ -17,10 +17,11 @@ from torch import nn
 from skimqa.adaptive import AdaptiveModel
 from skimqa.blockskim import BlockHeads, BlockSkim, HeadSettings
 from skimqa.engine import Policy
+from skimqa.engine.adapter import Adapter
 from skimqa.engine.packed import ActivationStats
 from skimqa.reader.points import Calibration, OperatingPoint
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 had no adapter, and reads as it is
 DESCRIPTION_FILE, WEIGHTS_FILE = "skimmer.json", "skimmer.safetensors"
 
 
@@ -46,6 +47,13 @@ class Skimmer:
     heads: BlockHeads
     stats: ActivationStats
     adaptive: AdaptiveModel | None = None
+    adapter: Adapter | None = None
+
+    def adopt(self, adapter: Adapter) -> None:
+        """The heads refer to it too, so that a policy or scheduler made of them brings it along."""
+        self.adapter = self.heads.adapter = adapter
+        if self.adaptive:
+            self.adaptive.adapter = adapter
 
     def __repr__(self) -> str:
         return f"Skimmer(base_model={self.description.base_model!r})"
@@ -53,6 +61,8 @@ class Skimmer:
     def to(self, device: torch.device) -> None:
         for module in self._modules().values():
             module.to(device)
+        if self.adapter:
+            self.adapter.updates.to(device)
 
     def _modules(self) -> dict[str, nn.Module]:
         return {"heads": self.heads} | ({"adaptive": self.adaptive} if self.adaptive else {})
@@ -62,9 +72,10 @@ class Skimmer:
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         groups = {name: module.state_dict() for name, module in self._modules().items()}
+        groups |= {"stats": self.stats, "adapter": self.adapter.state() if self.adapter else {}}
         tensors = {
             f"{group}.{name}": tensor
-            for group, members in (groups | {"stats": self.stats}).items()
+            for group, members in groups.items()
             for name, tensor in members.items()
         }
         weights = safetensors.torch.save({k: v.cpu().contiguous() for k, v in tensors.items()})
@@ -97,6 +108,8 @@ class Skimmer:
             except RuntimeError:
                 raise ValueError(f"{folder}: the weights do not match their description.") from None
             module.eval().requires_grad_(False)
+        if groups["adapter"]:
+            skimmer.adopt(Adapter.from_state(groups["adapter"]))
         return skimmer
 
 
@@ -107,10 +120,10 @@ def read_description(folder: Path) -> tuple[_Header, Description]:
     try:
         text = path.read_text(encoding="utf-8-sig")
         header = msgspec.json.decode(text, type=_Header)
-        if header.format_version != FORMAT_VERSION:
+        if not 1 <= header.format_version <= FORMAT_VERSION:
             raise ValueError(
                 f"{path} has format_version {header.format_version}, and this skimqa reads "
-                f"{FORMAT_VERSION}. Upgrade skimqa."
+                f"up to {FORMAT_VERSION}. Upgrade skimqa."
             )
         return header, msgspec.json.decode(text, type=Description)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
