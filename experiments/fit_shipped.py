@@ -13,7 +13,7 @@ from skimqa.fit import FitSettings, fit
 
 # None of these trained the readers, so the held-out part measures honestly. Reddit is the hardest
 # to skim, and its large share keeps the operating points cautious.
-MIX = {"fit/new-wiki": 4200, "fit/reddit-fit": 4000, "fit/nq-gold": 1500}
+MIX = {"fit/new-wiki": 5000, "fit/reddit-fit": 4480, "fit/nq-gold": 2214, "fit/hotpot-train": 300}
 THRESHOLDS = (0.003, 0.008, 0.013, 0.019, 0.028, 0.05, 0.11)
 
 if __name__ == "__main__":
@@ -24,5 +24,5 @@ if __name__ == "__main__":
     given = parser.parse_args()
     records = [r for name, n in MIX.items() for r in sample(given.data, name, int(n * given.share))]
     out = Path(skimqa.__file__).parent / "skimmers" / Path(given.model).name
-    settings = FitSettings(held_out=1500, thresholds=THRESHOLDS)
+    settings = FitSettings(tune=True, held_out=1500, thresholds=THRESHOLDS)
     fit(given.model, records, out, settings, overwrite=True, show_progress_bar=True)

@@ -25,6 +25,7 @@ def fit(
     ] = "hidden",
     block_size: Annotated[int | None, Option(help="Tokens.  [default: 8; attention: 32]")] = None,
     layer: Annotated[list[int] | None, Option(help="Skim after this layer; repeatable.")] = None,
+    tune: Annotated[bool, Option("--tune", help="Add an adapter that skims harder.")] = False,
     joint: Annotated[bool, Option("--joint", help="Fine-tune the reader too.")] = False,
     epochs: int | None = None,
     seed: Annotated[int, Option(min=0)] = 0,
@@ -37,7 +38,13 @@ def fit(
     import skimqa.fit as fitting
 
     settings = fitting.FitSettings(
-        head=head, block_size=block_size, layers=layer, joint=joint, epochs=epochs, seed=seed
+        head=head,
+        block_size=block_size,
+        layers=layer,
+        tune=tune,
+        joint=joint,
+        epochs=epochs,
+        seed=seed,
     )
     skimmer = fitting.fit(
         model, records, out, settings, overwrite=overwrite, show_progress_bar=True, **keywords

@@ -28,7 +28,8 @@ def train_frozen(
 ) -> None:
     """All towers climb together and wait at each head while it learns: one pass over the data."""
     towers, states = list(space.mine(list(labels))), _States(heads, labels)
-    epochs = settings.epochs or int(np.clip(30_000 / len(labels), 4, 12))
+    epochs = int(np.clip(30_000 / len(labels), 4, 12))
+    epochs = min(epochs, 6) if settings.tune else settings.epochs or epochs
     steps = space.steps(epochs * len(labels), _BATCH)
     schedule = Schedule(steps, _BATCH, rate=4e-3, decay=0.2, seed=settings.seed)
     for height in heads.settings.layers:
@@ -74,7 +75,9 @@ class _States(BlockSkim):
             answer = np.concatenate([self.labels[t].answer[t.positions] for t in towers])
             keep = super().keep(pack)
             assert keep is not None
-            pack.compact(keep | blocks.token_mask(blocks.sums(answer) > 0)).unpack()
+            pack.compact(
+                keep | pack.in_context & blocks.token_mask(blocks.sums(answer) > 0)
+            ).unpack()
         while towers[0].height < height:
             Engine(runner, self).advance(towers)
         for tower in towers:

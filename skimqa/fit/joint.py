@@ -30,7 +30,7 @@ def joint_loss(
         rivals = reader.jobs.windows(job)
         own = rivals.pop(lesson.window)
         del rivals[_MOST_RIVALS:]
-        labels[own] = lesson.label()
+        labels[own] = lesson.label(own)
         gold = [(lesson.first, lesson.last), *(gold_span(job.record, rival) for rival in rivals)]
         questions.append(([own, *rivals], gold))
     block_losses = read_with_losses(runner, heads, labels)

@@ -13,11 +13,13 @@ import numpy as np
 
 from skimqa.data import Passage, Record
 from skimqa.fit.teacher import gold_span
+from skimqa.metrics import contains_answer
 from skimqa.reader.jobs import texts_of
 from skimqa.reader.windows import Window
 
 FEWEST_TEXTS = 8
-_MOST_CHARACTERS = 12_000
+_MOST_CHARACTERS, _MISS_CHARACTERS = 12_000, 1000
+_OWN_MISSES = 6
 # Questions whose own text BM25 ranks first are thinned to this share. Written with the text in
 # view, they share more words with it than real users' questions do.
 _EASY_SHARE = 0.6
@@ -84,6 +86,27 @@ class Distractors:
                     made.append(_in_some_form(quiz, ranked, chance))
         chance.shuffle(made)
         return made
+
+    def near_misses(self, quizzes: list[Quiz], share: float, seed: int) -> list[Record]:
+        """Questions, each with one text that looks relevant and does not hold its answer."""
+        chance, pairs = random.Random(seed), []
+        for quiz in quizzes:
+            others = texts_of(quiz.record)
+            del others[quiz.passage]
+            pairs += [(quiz, text) for text in chance.sample(others, min(len(others), _OWN_MISSES))]
+        single = [quiz for quiz in quizzes if not quiz.many and chance.random() < share]
+        if self.index and single:
+            queries = _words([quiz.record.question for quiz in single])
+            hits = self.index.retrieve(queries, k=3, show_progress=False).documents
+            for quiz, found in zip(single, hits, strict=True):
+                texts = [self.passages[index].text for index in found]
+                pairs.append((quiz, next(text for text in texts if text != _source(quiz).text)))
+        return [
+            Record(quiz.record.id, quiz.record.question, text[:_MISS_CHARACTERS])
+            for quiz, text in pairs
+            if text[:_MISS_CHARACTERS].strip()
+            and not contains_answer(text, quiz.record.answers or ())
+        ]
 
 
 def _words(texts: list[str]) -> list[list[str]]:

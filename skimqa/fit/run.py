@@ -11,16 +11,12 @@ import msgspec
 import torch
 
 from skimqa.blockskim import BlockHeads
-from skimqa.blockskim.loss import Label
 from skimqa.data import Record
-from skimqa.engine import Tower
 from skimqa.fit.activations import measure_activations
-from skimqa.fit.blocks import train_frozen
 from skimqa.fit.joint import train_jointly
 from skimqa.fit.settings import FitSettings
 from skimqa.fit.setup import FitRun
 from skimqa.fit.stages import Stages
-from skimqa.fit.teacher import taught_windows
 from skimqa.reader import Skimmer
 from skimqa.reader.fingerprint import fingerprint
 from skimqa.reader.jobs import texts_of
@@ -82,12 +78,10 @@ def fit(
         pairs = [pair for pair in zip(training, lessons, strict=True) if pair[0].answers != ()]
         train_jointly(reader, heads, pairs, settings, space)
         stages = stages_with(heads)
+    elif settings.tune:
+        stages.tune(training, lessons)
     else:
-        taught = taught_windows(reader, training, lessons)
-        labels: dict[Tower, Label] = {window: lesson.label() for _, window, lesson in taught}
-        with space.stage("block heads", heads) as pending:
-            if pending:
-                train_frozen(heads, reader.runner_for(reader.precision), labels, settings, space)
+        stages.train_blocks(training, lessons)
     quizzes, alone = stages.quizzes(held_out, stages.lessons("held-out labels", held_out))
     stages.calibrate_thresholds(alone)
     if settings.passages:
@@ -146,6 +140,10 @@ def _split(records: list[Record], settings: FitSettings) -> tuple[list[Record], 
         by_text.setdefault(tuple(texts_of(record)), []).append(record)
     groups, chance = list(by_text.values()), random.Random(settings.seed)
     chance.shuffle(groups)
+    # Questions that come with their own distractors are the best test of choosing among passages.
+    several = [group for group in groups if len(group[0].passages or ()) > 1]
+    first = set(map(id, several[: min(len(several) // 2, settings.held_out // 8)]))
+    groups.sort(key=lambda group: id(group) not in first)
     ordered = [record for group in groups for record in group]
     if len(ordered) > MOST_QUESTIONS:
         logger.warning("Fitting on %d of the %d questions.", MOST_QUESTIONS, len(ordered))

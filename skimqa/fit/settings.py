@@ -11,12 +11,17 @@ from skimqa.engine.checks import check_count
 # Where heads stand, as shares of the reader's depth, and how far a block's worth reaches there.
 # Early layers still need the words around an answer; late ones have already absorbed them.
 _REACH_AT_DEPTH = {2 / 12: 10.0, 4 / 12: 8.0, 6 / 12: 6.0, 7 / 12: 4.0, 9 / 12: 1.5}
+# A tuned reader finds the answer sooner, and needs less around it.
+_TUNED_REACH_AT_DEPTH = {
+    layer / 12: reach for layer, reach in {1: 8, 2: 8, 3: 6, 4: 5, 6: 3, 8: 1.5, 10: 0}.items()
+}
 
 
 class FitSettings(msgspec.Struct, frozen=True, kw_only=True):
     head: Literal["hidden", "attention"] = "hidden"
     block_size: int | None = None  # 8 for hidden-state heads, the paper's 32 for attention heads
     layers: list[int] | None = None  # skim after these numbers of layers
+    tune: bool = False  # distil the full reader into an adapter, with blocks being dropped
     joint: bool = False  # fine-tune the reader with its heads, as the paper does
     epochs: int | None = None  # 2 if joint, else as many as suit the amount of data
     held_out: int = 2000  # questions kept for calibration; never more than 30% of them
@@ -27,6 +32,8 @@ class FitSettings(msgspec.Struct, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.head not in ("hidden", "attention"):
             raise ValueError(f"head must be 'hidden' or 'attention', not {self.head!r}.")
+        if self.tune and self.joint:
+            raise ValueError("Choose either tune or joint: both train the reader, in two ways.")
         check_count("held_out", self.held_out, 1)
         if self.block_size is not None:
             check_count("block_size", self.block_size, 4 if self.head == "attention" else 1)
@@ -36,7 +43,8 @@ class FitSettings(msgspec.Struct, frozen=True, kw_only=True):
             raise ValueError(f"thresholds must be above 0 and at most 1, not {self.thresholds}.")
 
     def heads_for(self, shape: Shape) -> HeadSettings:
-        usual = {round(share * shape.depth) for share in _REACH_AT_DEPTH} - {0, shape.depth}
+        reaches = _TUNED_REACH_AT_DEPTH if self.tune else _REACH_AT_DEPTH
+        usual = {round(share * shape.depth) for share in reaches} - {0, shape.depth}
         layers = sorted(set(self.layers or usual))
         if not layers or layers[0] < 1 or layers[-1] >= shape.depth:
             raise ValueError(
@@ -47,10 +55,10 @@ class FitSettings(msgspec.Struct, frozen=True, kw_only=True):
         if self.head == "attention":  # as published
             size, reach, strictness = 32, [0.0] * len(layers), [1.0] * len(layers)
         else:  # an early drop does more harm than a late one
-            size, reach, strictness = 8, list(map(_reach, shares)), [2 * s for s in shares]
+            size, strictness = 8, [2 * share + 0.1 * self.tune for share in shares]
+            reach = [float(reaches[min(reaches, key=lambda at: abs(at - s))]) for s in shares]
         size = self.block_size or size
-        return HeadSettings(self.head, size, layers, reach, strictness, shape.width, shape.heads)
-
-
-def _reach(share: float) -> float:
-    return _REACH_AT_DEPTH[min(_REACH_AT_DEPTH, key=lambda known: abs(known - share))]
+        until = layers[-1] if self.tune and shares[-1] > 0.8 else None
+        return HeadSettings(
+            self.head, size, layers, reach, strictness, shape.width, shape.heads, until
+        )

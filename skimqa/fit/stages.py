@@ -6,15 +6,22 @@ from functools import partial
 import msgspec
 import numpy as np
 import torch
+from torch import nn
 
 from skimqa import DEFAULT_MAX_LOSS
 from skimqa.adaptive import AdaptiveModel, Cascade
 from skimqa.adaptive.schedulers import probability
+from skimqa.blockskim.loss import Label
 from skimqa.data import Record
-from skimqa.fit import beliefs, choosing
+from skimqa.engine import Tower
+from skimqa.engine.adapter import Adapter
+from skimqa.fit import beliefs, choosing, tuning
+from skimqa.fit.blocks import train_frozen
 from skimqa.fit.calibration import passage_points, threshold_points
+from skimqa.fit.loop import Schedule, train
 from skimqa.fit.quizzes import Distractors, Quiz
 from skimqa.fit.settings import FitSettings
+from skimqa.fit.student import StudentRunner
 from skimqa.fit.teacher import Lesson, taught_windows, teach
 from skimqa.fit.trials import Trial, record_trials
 from skimqa.fit.workspace import Workspace
@@ -25,6 +32,7 @@ from skimqa.reader.points import Calibration
 
 _MANY_WINDOWS = 4  # a text of this many is a long document
 _FEWEST_QUIZZES = 10
+_WARM_UP_QUESTIONS, _NEAR_MISS_SHARE = 2500, 0.4
 _PRIOR_QUIZZES, _HEAD_QUIZZES, _TRIAL_CHARACTERS = 5000, 1200, 5_000_000
 
 
@@ -59,6 +67,38 @@ class Stages:
             alone.append(short if many else job.record)
         return quizzes, alone
 
+    def train_blocks(self, records: list[Record], lessons: list[Lesson]) -> None:
+        taught = taught_windows(self.reader, records, lessons)
+        labels: dict[Tower, Label] = {w: lesson.label(w) for _, w, lesson in taught}
+        heads, runner = self.skimmer.heads, self.reader.runner_for(self.reader.precision)
+        with self.space.stage("block heads", heads) as pending:
+            if pending:
+                train_frozen(heads, runner, labels, self.settings, self.space)
+
+    def tune(self, records: list[Record], lessons: list[Lesson]) -> None:
+        """Near misses are taught too: most of the passages that a reader meets are such."""
+        reader, seed, encoder = self.reader, self.settings.seed, self.reader.encoder
+        self.train_blocks(records[:_WARM_UP_QUESTIONS], lessons[:_WARM_UP_QUESTIONS])
+        quizzes = self.quizzes(records, lessons)[0]
+        misses = Distractors(quizzes).near_misses(quizzes, _NEAR_MISS_SHARE, seed)
+        taught = taught_windows(reader, records, lessons)
+        examples: list[tuning.Example] = [(w, own, j.record.answers != ()) for j, w, own in taught]
+        taught = taught_windows(reader, misses, self.lessons("near misses", misses))
+        examples += [(window, lesson, False) for _, window, lesson in taught]
+
+        linears = [m for parts in encoder.parts for m in parts if isinstance(m, nn.Linear)]
+        with torch.random.fork_rng():
+            torch.manual_seed(seed)
+            adapter = Adapter.fresh(encoder.model.requires_grad_(False), linears, tuning.RANK)
+            judges = tuning.judges_for(encoder.shape.depth, encoder.shape.width)
+        learners = nn.ModuleList([adapter.updates, self.skimmer.heads, judges]).to(reader.device)
+        runner = StudentRunner(encoder, adapter, reader.precision, self.skimmer.stats)
+        steps = self.space.steps((self.settings.epochs or 2) * len(examples), tuning.BATCH)
+        schedule = Schedule(steps, tuning.BATCH, tuning.RATE, decay=0.01, seed=seed)
+        loss_of = partial(tuning.tuning_loss, runner, self.skimmer.heads, judges)
+        train("adapter", learners, self.space.mine(examples), loss_of, schedule, self.space)
+        self.skimmer.adopt(Adapter.from_state(adapter.state()))  # as it will be saved
+
     def calibrate_thresholds(self, records: list[Record]) -> None:
         points = threshold_points(self.reader, records, self.settings.thresholds, self.space)
         self._store(Calibration(self.reader.precision, len(records), points))
@@ -77,7 +117,7 @@ class Stages:
             model = AdaptiveModel(shape.depth, shape.width).to(self.reader.device).eval()
         texts = dict.fromkeys(text for quiz in training for text in texts_of(quiz.record))
         model.prior.count(texts, (quiz.record.question for quiz in training))
-        self.skimmer.adaptive = model
+        self.skimmer.adaptive, model.adapter = model, self.skimmer.adapter
         reading = self.reader.reading(self._setting())
         choosing.train_prior(model.prior, reading, quizzes, seed, self.space)
         count = min(_HEAD_QUIZZES, max(_FEWEST_QUIZZES, len(training) // 3))

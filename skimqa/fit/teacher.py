@@ -7,16 +7,18 @@ from itertools import islice
 
 import msgspec
 import numpy as np
+from scipy.special import softmax
 
 from skimqa.blockskim.loss import Label
 from skimqa.data import Record
-from skimqa.engine import Engine
+from skimqa.engine import Engine, Tower
+from skimqa.engine.towers import Floats
 from skimqa.reader import Reader
 from skimqa.reader.jobs import Job
 from skimqa.reader.spans import spans
 from skimqa.reader.windows import Window
 
-_BELIEF_TEMPERATURE = 1.5
+_TEMPERATURE = 1.5
 _MID_WORD = re.compile("(?<=[A-Za-z0-9])[A-Za-z0-9]")  # "5" is not in "1995"
 
 
@@ -26,11 +28,16 @@ class Lesson(msgspec.Struct):
     window: int  # among the question's windows
     first: int  # tower positions of the answer, inclusive
     last: int
-    belief: bytes  # float32 (tokens,)
+    packed_logits: bytes
 
-    def label(self) -> Label:
-        belief = np.frombuffer(self.belief, np.float32)
-        answer = np.zeros_like(belief)
+    @property
+    def logits(self) -> Floats:
+        """(tokens, 2)"""
+        return np.frombuffer(self.packed_logits, np.float32).reshape(-1, 2)
+
+    def label(self, window: Tower) -> Label:
+        answer, belief = np.zeros((2, len(window.ids)), np.float32)
+        belief[window.context] = softmax(self.logits[window.context] / _TEMPERATURE, 0).mean(1)
         answer[self.first : self.last + 1] = 1
         return Label(answer, belief)
 
@@ -64,11 +71,8 @@ def _lesson(job: Job, windows: dict[int, Window], longest: int) -> Lesson:
     index = max(best, key=lambda i: best[i].logit)
     window = windows[index]
     assert window.output is not None
-    context = slice(window.context.start, window.context.stop)
-    belief = np.zeros(len(window.ids), np.float32)
-    belief[context] = (window.output[context] / _BELIEF_TEMPERATURE).softmax(0).mean(1).numpy()
     first, last = gold_span(job.record, window) or (best[index].first, best[index].last)
-    return Lesson(index, first, last, belief.tobytes())
+    return Lesson(index, first, last, window.output.numpy().tobytes())
 
 
 def gold_span(record: Record, window: Window) -> tuple[int, int] | None:
