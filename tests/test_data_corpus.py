@@ -4,6 +4,7 @@ import json
 import pytest
 
 from skimqa.data import read_passages
+from skimqa.data.corpus import is_passage_file
 
 ITEMS = [{"id": 7, "title": 1837, "text": " Mill ", "score": "n/a"}, {"text": "Weir", "id": None}]
 LINES = "\r\n\r\n".join(map(json.dumps, ITEMS)).encode("utf-8-sig")
@@ -15,8 +16,9 @@ LINES = "\r\n\r\n".join(map(json.dumps, ITEMS)).encode("utf-8-sig")
         ("a.jsonl", LINES),
         ("a.jsonl.gz", gzip.compress(LINES)),
         ("a.json", json.dumps(ITEMS, indent=2).encode()),
+        ("a.tsv", b'ID\tText\tTitle\n7\t" Mill "\t1837\n\tWeir\t\n'),
     ],
-    ids=["lines", "gzip", "array"],
+    ids=["lines", "gzip", "array", "table"],
 )
 def test_layouts_give_the_same_passages(tmp_path, name, data):
     (tmp_path / name).write_bytes(data)
@@ -37,3 +39,9 @@ def test_faults_name_the_place(tmp_path, text, message):
     (tmp_path / "a.json").write_text(text)
     with pytest.raises(ValueError, match=f"a.json: {message}"):
         list(read_passages(tmp_path / "a.json"))
+
+
+def test_only_a_table_with_a_text_column_lists_passages(tmp_path):
+    (tmp_path / "a.csv").write_text("id,text\n1,Mill\n")
+    (tmp_path / "b.csv").write_text("name,kind\nMill,text\n")
+    assert is_passage_file(tmp_path / "a.csv") and not is_passage_file(tmp_path / "b.csv")

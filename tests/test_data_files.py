@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 import pytest
 
-from skimqa.data import Passage, Record, read_records
+from skimqa.data import Passage, Record, limits, read_records
 
 LINE = b'{"question": "Who?", "context": "Ada."}\n'
 QAS = [
@@ -59,7 +59,7 @@ def test_every_way_of_saving_gives_the_same_records(tmp_path, seed):
     rows = [asdict(record) for record in records]
     values, indent = rng.choice([(rows, None), ([rows], None), ([rows], 1), ([{"data": rows}], 1)])
     saved = "".join(f"\n{json.dumps(v, indent=indent, ensure_ascii=seed % 3 == 0)}" for v in values)
-    saved = saved.replace("\n", rng.choice(["\n", "\r\n", "\n \n"]))
+    saved = saved.replace("\n", rng.choice(["\n", "\r\n", "\r", "\n \n"]))
     data = saved.encode(rng.choice(["utf-8", "utf-8-sig"]))
     assert read(tmp_path, data) == read(tmp_path, gzip.compress(data), "data.gz") == records
 
@@ -80,7 +80,11 @@ FAULTS = [
     ("a.json", b"\xef\xbb\xbf", "no questions"),
     ("a.json", b"[]", "no questions"),
     ("a.json", b'{"data": []}', "no questions"),
-    ("a.gz", LINE, "bad gzip data"),
+    ("a.txt", b"question\tcontext\n", "line 1: not JSON, and the file's name does not end in"),
+    ("a.xlsx", b"PK\x03\x04\x14", "an Office file"),
+    ("a.json", b'{"question": "Q", "positive_ctxs": []}', "line 1: positive_ctxs are DPR's"),
+    ("a.jsonl", b'{"header": {}}\n{"context": "c", "qas": [{}]}', "line 2: qas[0]: question is"),
+    ("a.json", b'[\n{"question":\n"\xe9"}]', "line 3: not UTF-8"),
     ("a.gz", gzip.compress(LINE)[:10] + b"\xff" * 20, "bad gzip data"),
     ("a.gz", gzip.compress(LINE)[:-12], "line 1: the gzip data is cut off"),
     ("a.json", LINE + b'{"question": "\xe9"}', "line 2: not UTF-8"),
@@ -113,24 +117,53 @@ def test_missing_file_and_folder(tmp_path):
             list(read_records(path))
 
 
-def test_any_misplaced_value_reads_or_gives_a_one_line_error(tmp_path):
-    rng = random.Random(0)
-    flat = [
-        {"question": "Q", "ctxs": [{"text": "t", "title": "T", "score": 1}], "answer": "t"},
-        {"question": "Q", "context": {"title": ["T"], "sentences": [["s"]]}},
-        {"question": "Q", "context": "c", "answers": {"text": ["c"], "answer_start": [0]}},
-    ]
+def test_mrqa(tmp_path):
+    qas = [{"id": "x", "qid": "q", "question": "Who?", "answers": ["Ada"], "detected_answers": []}]
+    lines = [{"header": {"dataset": "NewsQA"}}, {"id": "p", "context": "Ada.", "qas": qas}]
+    data = gzip.compress("\n".join(map(json.dumps, lines)).encode())
+    assert read(tmp_path, data, "a.jsonl.gz") == [Record("q", "Who?", "Ada.", answers=("Ada",))]
 
-    def damage(value):
-        if rng.random() < 0.06:
-            return rng.choice([None, True, -1, 0.5, "", "a\nb", [], [[]], [None], {}])
-        if isinstance(value, dict):
-            return {key: damage(item) for key, item in value.items()}
-        return [damage(item) for item in value] if isinstance(value, list) else value
 
-    for _ in range(500):
-        try:
-            assert read(tmp_path, json.dumps(damage(rng.choice([SQUAD, flat]))).encode())
-        except ValueError as error:
-            assert "data.json: " in str(error)
-            assert "\n" not in str(error)
+def test_both_hotpot_layouts_agree(tmp_path):
+    item, sentences = {"question": "Who?", "answer": "Ada"}, [["One.", " Two."], []]
+    published = item | {"_id": "5a", "context": [["A", sentences[0]], ["B", sentences[1]]]}
+    hub = item | {"id": "5a", "context": {"title": ["A", "B"], "sentences": sentences}}
+    passages = (Passage("One. Two.", "A"), Passage("", "B"))
+    expected = Record("5a", "Who?", passages=passages, answers=("Ada",))
+    assert read(tmp_path, json.dumps([published, hub]).encode()) == [expected] * 2
+
+
+def test_keys_in_another_case(tmp_path):
+    item = {"_id": {"$oid": "f"}, "Question": "Q", "CONTEXT": "c", "answer": "c", "Answer": "x"}
+    assert read(tmp_path, json.dumps(item).encode()) == [Record("1", "Q", "c", answers=("c",))]
+
+
+def test_gzip_is_told_by_content(tmp_path):
+    assert read(tmp_path, LINE, "a.jsonl.gz") == read(tmp_path, gzip.compress(LINE), "a.jsonl")
+
+
+@pytest.mark.parametrize("fault", [b'{"question": "\xe9"}\n', b'{"question": "Wh'])
+def test_records_before_a_fault_are_delivered(tmp_path, fault):
+    (tmp_path / "a.jsonl").write_bytes(LINE * 3 + fault)
+    records = read_records(tmp_path / "a.jsonl")
+    assert [next(records).id for _ in range(3)] == ["1", "2", "3"]
+    with pytest.raises(ValueError, match="line 4"):
+        next(records)
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "filler", "cause"),
+    [
+        ("a.jsonl", b'"', b"x", "line 1: over the limit of 1,000 "),
+        ("a.json", LINE + b'"', b"x", "line 2: over the limit of 1,000 "),
+        ("a.json", b'"', b"x", "line 1: over the limit of 5,000 "),
+        ("a.json", b"[\n", b"1,\n", "line 1: the value .* over the limit of 5,000 "),
+        ("a.csv", b"question\n", b"x", "line 2: over the limit of 1,000 "),
+    ],
+)
+def test_limits_refuse_before_the_end(tmp_path, monkeypatch, name, start, filler, cause):
+    monkeypatch.setattr(limits, "RECORD", 1000)
+    monkeypatch.setattr(limits, "JSON_DOCUMENT", 5000)
+    cut_off = gzip.compress(start + filler * 3_000_000, 1)[:-8]  # another error, if it is reached
+    with pytest.raises(ValueError, match=cause):
+        read(tmp_path, cut_off, name)

@@ -6,8 +6,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from skimqa.data import fields
-from skimqa.data.jsonfile import placed_items, read_items
+from skimqa.data.items import DATA_SUFFIXES, converted, file_items
+from skimqa.data.jsonfile import placed_items
 from skimqa.data.records import Passage
+from skimqa.data.tables import SHEET_SUFFIXES, has_column
+from skimqa.data.textfile import suffix_of
 from skimqa.data.validation import as_passage
 
 
@@ -51,11 +54,14 @@ def as_corpus_passage(item: object, default_id: str, file: str | None = None) ->
 
 
 def is_passage_file(path: str | os.PathLike[str]) -> bool:
-    name = os.fspath(path).lower().removesuffix(".gz")
-    return name.endswith((".json", ".jsonl", ".ndjson")) and not os.path.isdir(path)
+    """A spreadsheet with no `text` column is a document like any other."""
+    if suffix_of(path) not in DATA_SUFFIXES or os.path.isdir(path):
+        return False
+    return suffix_of(path) not in SHEET_SUFFIXES or has_column(os.fspath(path), "text")
 
 
 def read_passages(path: str | os.PathLike[str]) -> Iterator[CorpusPassage]:
-    """Yield the passages of a JSON lines file or a JSON array. Faults are as in `read_records`."""
-    convert = partial(as_corpus_passage, file=os.fspath(path))
-    return read_items(path, placed_items, convert, "passages")
+    """Yield the passages that a JSON file or a table lists. Faults are as in `read_records`."""
+    name = os.fspath(path)
+    items = file_items(name, "text", ["title"], placed_items)
+    return converted(name, items, partial(as_corpus_passage, file=name), "passages")

@@ -8,7 +8,7 @@ from collections.abc import Set as AbstractSet
 from numbers import Integral
 from typing import Any
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
+SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def wrong(field: str, expected: str, value: object) -> ValueError:
@@ -24,7 +24,7 @@ def string(value: object, field: str) -> str:
     if not isinstance(value, str):
         raise wrong(field, "a string", value)
     # isascii reads a flag, so most text is never scanned, and none is copied.
-    if not value.isascii() and (found := _SURROGATE.search(value)):
+    if not value.isascii() and (found := SURROGATE.search(value)):
         raise ValueError(
             f"{field} is not valid Unicode: lone surrogate U+{ord(found[0]):04X} "
             f"at character {found.start()}"

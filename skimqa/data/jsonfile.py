@@ -1,62 +1,45 @@
-"""JSON values from a plain or gzipped file, with errors that name the line."""
+"""JSON values from a file, with errors that name the line."""
 
-import gzip
-import os
 import re
-import zlib
-from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import Any, TypeVar
+from collections.abc import Iterator
 
 import msgspec
 
-Item = TypeVar("Item")
+from skimqa.data import limits
+from skimqa.data.textfile import Lines, opened, suffix_of
+
+_LINES_SUFFIXES = (".jsonl", ".ndjson")
+JSON_SUFFIXES = (".json", *_LINES_SUFFIXES)
 
 
-def json_values(path: Path) -> Iterator[tuple[int, object]]:
+def json_values(path: str) -> Iterator[tuple[int, object]]:
     """Yield each value with its first line: many for JSON lines, one for a JSON document."""
-    lines = _lines(path)
-    first = True
-    for number, text in lines:
-        if not text or text.isspace():
-            continue
-        try:
+    with opened(path) as file:
+        by_line = suffix_of(path) in _LINES_SUFFIXES
+        lines, first = Lines(file, limits.RECORD if by_line else limits.JSON_DOCUMENT), True
+        for text in lines:
+            if not text or text.isspace():
+                continue
+            if first and not text.lstrip().startswith(("{", "[", '"')):
+                raise ValueError(
+                    f"line {lines.number}: not JSON, and the file's name does not end in .csv, "
+                    ".tsv or .parquet"
+                )
             try:
-                value = msgspec.json.decode(text)
+                try:
+                    value = msgspec.json.decode(text)
+                except msgspec.DecodeError as error:
+                    if not (first and "truncated" in str(error)):
+                        raise
+                    # The first line opens a value without closing it: an indented document.
+                    text += lines.rest()
+                    value = msgspec.json.decode(text)
             except msgspec.DecodeError as error:
-                if not (first and "truncated" in str(error)):
-                    raise
-                # The first line opens a value without closing it: an indented document.
-                text += "".join(line for _, line in lines)
-                value = msgspec.json.decode(text)
-        except msgspec.DecodeError as error:
-            raise ValueError(_locate(error, text, number)) from None
-        except RecursionError:
-            raise ValueError(f"line {number}: JSON is nested too deeply") from None
-        first = False
-        yield number, value
-
-
-def read_items(
-    path: str | os.PathLike[str],
-    split: Callable[[object, int], Iterator[tuple[str, Any]]],
-    convert: Callable[[Any, str], Item],
-    plural: str,
-) -> Iterator[Item]:
-    """Yield `convert(item, its number)` for the items that `split` finds in each JSON value."""
-    name, number = os.fspath(path), 0
-    items = (item for line, value in json_values(Path(path)) for item in split(value, line))
-    try:
-        for number, (place, item) in enumerate(items, 1):
-            try:
-                converted = convert(item, str(number))
-            except ValueError as error:
-                raise ValueError(f"{place}: {error}") from None
-            yield converted
-    except ValueError as error:
-        raise ValueError(f"{name}: {error}") from None
-    if number == 0:
-        raise ValueError(f"{name}: no {plural} in this file")
+                raise ValueError(_locate(error, text, lines.number)) from None
+            except RecursionError:
+                raise ValueError(f"line {lines.number}: JSON is nested too deeply") from None
+            first, lines.most = False, limits.RECORD
+            yield lines.number, value
 
 
 def placed_items(value: object, line: int) -> Iterator[tuple[str, object]]:
@@ -67,20 +50,6 @@ def placed_items(value: object, line: int) -> Iterator[tuple[str, object]]:
             yield f"{prefix}record {number}", item
     else:
         yield f"line {line}", value
-
-
-def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    number = 0
-    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-        try:
-            for number, line in enumerate(file, 1):
-                yield number, line.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            raise ValueError(f"line {number}: not UTF-8 text; save the file as UTF-8") from None
-        except EOFError:
-            raise ValueError(f"line {number + 1}: the gzip data is cut off") from None
-        except (gzip.BadGzipFile, zlib.error) as error:
-            raise ValueError(f"bad gzip data: {error}") from None
 
 
 def _locate(error: msgspec.DecodeError, text: str, first_line: int) -> str:

@@ -7,6 +7,7 @@ from skimqa.data import fields
 from skimqa.data.records import Passage, Record
 
 TEXT_KEYS = ("context", "passages", "ctxs")
+ANSWER_KEYS = ("answers", "answer", "answer_starts", "is_impossible")
 
 
 def as_record(
@@ -37,6 +38,8 @@ def _text(
     if len(given) > 1:
         raise ValueError(f"give either {given[0]} or {given[1]}, not both")
     if not given:
+        if need_text and "positive_ctxs" in item:  # Positives first would give the answer away.
+            raise ValueError("positive_ctxs are DPR's training labels: give its retrieved ctxs")
         if need_text:
             raise ValueError("nothing to read: give context or passages")
         return None, None
@@ -48,10 +51,12 @@ def _text(
             raise ValueError(f"{key} must be a list, got one string: give it as context instead")
         listed = enumerate(fields.items(value, key))
         return None, tuple(as_passage(passage, f"{key}[{i}]") for i, passage in listed)
+    if isinstance(value, list | tuple):  # HotpotQA as published: [title, sentences] pairs
+        if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in value):
+            raise fields.wrong(key, "one string (give several texts as passages)", value)
+        value = {"title": [pair[0] for pair in value], "sentences": [pair[1] for pair in value]}
     if isinstance(value, Mapping) and "sentences" in value:
         return None, _hotpot_passages(value)
-    if isinstance(value, list | tuple):
-        raise fields.wrong(key, "one string (give several texts as passages)", value)
     return fields.nonblank(value, key), None
 
 
