@@ -166,7 +166,7 @@ def test_passages_are_read_only_when_found(folder):
 
 
 @pytest.mark.parametrize(
-    ("change", "message"), [({"format_version": 2}, "format_version 2"), ({"kind": "x"}, "'x'")]
+    ("change", "message"), [({"format_version": 3}, "format_version 3"), ({"kind": "x"}, "'x'")]
 )
 def test_an_unknown_format_is_refused(folder, change, message):
     path = folder / MANIFEST

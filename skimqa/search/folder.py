@@ -15,7 +15,7 @@ from typing import Annotated
 
 import msgspec
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Version 1 is the same, but that no passage has a page.
 MANIFEST = "skimqa-index.json"
 _PARTS = r"^skimqa-[0-9a-f]{16}\Z"
 
@@ -81,10 +81,10 @@ def verified(folder: Path, size_only: Collection[str]) -> Manifest:
     text = (folder / MANIFEST).read_bytes()
     try:
         version = msgspec.json.decode(text, type=_Version).format_version
-        if version != FORMAT_VERSION:
+        if not 1 <= version <= FORMAT_VERSION:
             raise ValueError(
                 f"The index in {folder} has format_version {version}, and this skimqa reads "
-                f"{FORMAT_VERSION}. Upgrade skimqa, or build the index again."
+                f"1 to {FORMAT_VERSION}. Upgrade skimqa, or build the index again."
             )
         manifest = msgspec.json.decode(text, type=Manifest)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
