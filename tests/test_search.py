@@ -2,9 +2,11 @@ import json
 import logging
 import math
 import random
+import re
 from pathlib import Path
 
 import pytest
+from documents import pdf
 
 from skimqa.data import Document
 from skimqa.search import Index, Source
@@ -192,3 +194,20 @@ def test_an_index_of_version_1_opens():
     assert roof.source(0, 4) == Source("more.jsonl", id="s", title="Roof")
     assert (roof.text, tower.id) == ("Grey slate from Zoë.", "2")
     assert [mill.score, roof.score] == pytest.approx([0.8667793, 0.4333897])
+
+
+def test_every_word_of_a_saved_pdf_knows_its_page(tmp_path):
+    lengths = [30, 0, 450, 10, 190]
+    pages = [" ".join([f"p{page}"] * length) for page, length in enumerate(lengths, 1)]
+    (tmp_path / "a.pdf").write_bytes(pdf(*pages))
+    (tmp_path / "b.html").write_text("<p>Grey <b>slate")
+    Index.build(tmp_path).save_pretrained(tmp_path / "ix")
+    slate, *passages = Index.from_pretrained(tmp_path / "ix").search("slate")
+    assert slate.source(5, 10) == Source(str(tmp_path / "b.html"), start=5, end=10)
+    words = {
+        (word[0], passage.source(*word.span()))
+        for passage in passages
+        for word in re.finditer(r"p\d", passage.text)
+    }
+    assert len(words) == sum(lengths)
+    assert all(word == f"p{source.page}" and source.line is None for word, source in words)

@@ -11,7 +11,7 @@ from skimqa.cli.terminal import note, print_json, wants_progress
 
 def index(
     corpus: Annotated[
-        list[str], Argument(help="Text files, folders, or JSON passage files. - is stdin.")
+        list[str], Argument(help="Text, HTML or PDF files, folders, or passage files. - is stdin.")
     ],
     out: Annotated[Path, Option(help="The folder for the index.")],
     language: Annotated[str, Option(help="Whose word endings to ignore, or none.")] = "english",

@@ -4,10 +4,13 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Self
 
 from skimqa.data import fields
+from skimqa.data.documents import Document
 from skimqa.data.items import DATA_SUFFIXES, converted, file_items
 from skimqa.data.jsonfile import placed_items
+from skimqa.data.pdf import PAGE_BREAK
 from skimqa.data.records import Passage
 from skimqa.data.tables import SHEET_SUFFIXES, has_column
 from skimqa.data.textfile import suffix_of
@@ -16,7 +19,11 @@ from skimqa.data.validation import as_passage
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """Where an answer stands. Text files give `line`, `start` and `end`; listed passages, `id`."""
+    """Where an answer stands.
+
+    Documents give `start` and `end`, with `line` for text or `page` for PDF. Listed passages
+    give `id`.
+    """
 
     file: str | None
     line: int | None = None
@@ -24,23 +31,39 @@ class Source:
     end: int | None = None
     id: str | None = None
     title: str | None = None
+    page: int | None = None
+
+    def __str__(self) -> str:
+        if self.start is None:
+            return f"passage {self.id}: {self.title}" if self.title else f"passage {self.id}"
+        if self.page:
+            return f"{self.file}, page {self.page}"
+        return f"{self.file}:{self.line}" if self.line else str(self.file)
 
 
 @dataclass(frozen=True, slots=True)
 class CorpusPassage(Passage):
-    """A listed passage with its `id`, or a piece of a text file with its `line` and `start`."""
+    """A listed passage with its `id`, or a piece of a document with the place of its start."""
 
     id: str | None = None
     file: str | None = None
     line: int | None = None
     start: int | None = None
+    page: int | None = None
+
+    @classmethod
+    def whole(cls, document: Document) -> Self:
+        line, page = (1 if document.kind == kind else None for kind in ("text", "pdf"))
+        return cls(document.text, file=document.name, line=line, start=0, page=page)
 
     def source(self, start: int, end: int) -> Source:
         """Locate `text[start:end]`."""
-        if self.line is None or self.start is None:
+        if self.start is None:
             return Source(self.file, id=self.id, title=self.title)
-        line = self.line + self.text.count("\n", 0, start)
-        return Source(self.file, line, self.start + start, self.start + end, self.id, self.title)
+        line = self.line and self.line + self.text.count("\n", 0, start)
+        page = self.page and self.page + self.text.count(PAGE_BREAK, 0, start)
+        offsets = self.start + start, self.start + end
+        return Source(self.file, line, *offsets, self.id, self.title, page)
 
 
 def as_corpus_passage(item: object, default_id: str, file: str | None = None) -> CorpusPassage:

@@ -54,7 +54,7 @@ def read_at_most(file: IO[bytes], most: int) -> bytes:
 def decoded(data: bytes) -> str:
     """The text, with any line end as `\\n`."""
     text = _text_stream(io.BytesIO(data), newline=None).read()
-    return _checked(text, 1)
+    return checked(text)
 
 
 class Lines:
@@ -77,7 +77,7 @@ class Lines:
         self.number += 1
         if len(line) > self.most:
             raise ValueError(f"line {self.number}: over the limit of {self.most:,} characters")
-        return _checked(line, self.number)
+        return checked(line, self.number)
 
     def rest(self) -> str:
         """All that follows, as part of the value that the current line starts."""
@@ -90,7 +90,7 @@ class Lines:
                     f"line {self.number}: the value that starts here is cut off, or over the "
                     f"limit of {self.most:,} characters"
                 )
-        return _checked("".join(blocks), self.number + 1)
+        return checked("".join(blocks), self.number + 1)
 
 
 def _text_stream(file: IO[bytes], newline: str | None) -> io.TextIOWrapper:
@@ -98,7 +98,7 @@ def _text_stream(file: IO[bytes], newline: str | None) -> io.TextIOWrapper:
     return io.TextIOWrapper(file, "utf-8", "surrogateescape", newline)
 
 
-def _checked(text: str, first_line: int) -> str:
+def checked(text: str, first_line: int = 1) -> str:
     if not text.isascii() and (found := SURROGATE.search(text)):
         line = first_line + text.count("\n", 0, found.start())
         raise ValueError(f"line {line}: not UTF-8 text; save it as plain UTF-8")

@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
+from dataclasses import replace
 
 from skimqa.data import CorpusPassage, Document
 from skimqa.data.scripts import UNSPACED
@@ -19,18 +20,23 @@ _SENTENCE_END = re.compile(rf"[.!?\u061f\u0964]{_CLOSERS}(?=\s)|[\u3002\uff01\uf
 
 def cut(document: Document, max_words: int = MAX_WORDS) -> Iterator[CorpusPassage]:
     """Yield slices of the text that together hold everything but the space between paragraphs."""
-    text = document.text
-    line, counted = 1, 0
-    for start, end in _spans(text, max_words):
-        line, counted = line + text.count("\n", counted, start), start
-        yield CorpusPassage(text[start:end], file=document.name, line=line, start=start)
+    text, previous = document.text, CorpusPassage.whole(document)
+    for start, end in _spans(text, max_words, paged=document.kind == "pdf"):
+        # Counting on from the previous piece keeps a long document linear.
+        between = text[previous.start : start]
+        place = replace(previous, text=between).source(len(between), len(between))
+        previous = replace(
+            previous, text=text[start:end], line=place.line, start=start, page=place.page
+        )
+        yield previous
 
 
-def _spans(text: str, max_words: int) -> Iterator[tuple[int, int]]:
+def _spans(text: str, max_words: int, paged: bool) -> Iterator[tuple[int, int]]:
     starts = [word.start() for word in _WORD.finditer(text)]
     count, quarter = len(starts), max_words // 4
     # From here on a position is the number of the word that follows it.
-    paragraphs = [bisect_left(starts, end.end()) for end in _PARAGRAPH_END.finditer(text)]
+    ends = () if paged else _PARAGRAPH_END.finditer(text)  # A page can end in mid-sentence.
+    paragraphs = [bisect_left(starts, end.end()) for end in ends]
     paragraphs.append(count)
     sentences = [bisect_left(starts, end.end()) for end in _SENTENCE_END.finditer(text)]
 

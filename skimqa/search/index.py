@@ -49,7 +49,7 @@ class Index:
         language: str = "english",
         show_progress_bar: bool = False,
     ) -> Self:
-        """Index text files, folders of them, and passage files."""
+        """Index documents, folders of them, and passage files."""
         paths = [corpus] if isinstance(corpus, str | os.PathLike) else corpus
         return cls.from_passages(
             _read(paths), language=language, show_progress_bar=show_progress_bar
