@@ -1,8 +1,11 @@
 import json
 import logging
 import math
+import os
 import random
 import re
+import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -114,6 +117,7 @@ def test_the_language_is_saved(tmp_path):
 
 
 def test_a_moved_index_gives_the_same_results_in_silence(tmp_path, caplog, capsys):
+    caplog.set_level(logging.INFO, "filelock")
     caplog.set_level(logging.DEBUG)
     built = Index.from_passages(PASSAGES)
     built.save_pretrained(tmp_path / "a")
@@ -128,7 +132,7 @@ def test_overwriting_is_asked_for_and_spares_other_files(folder):
     with pytest.raises(FileExistsError, match="overwrite"):
         new.save_pretrained(folder)
     new.save_pretrained(folder, overwrite=True)
-    assert len(Index.from_pretrained(folder)) == 1 and len(list(folder.iterdir())) == 3
+    assert len(Index.from_pretrained(folder)) == 1 and len(list(folder.glob("*/"))) == 1
     assert (folder / "notes.txt").read_text() == "mine"
     assert ids(old, "Ada", 1) == ["m"]
     for other in (folder.parent, folder / "notes.txt"):
@@ -148,8 +152,36 @@ def test_a_failed_save_leaves_the_old_index(folder, monkeypatch):
     assert ids(Index.from_pretrained(folder), "Ada", 1) == ["m"]
 
 
+def test_a_save_that_is_killed_at_any_step_leaves_a_whole_index(folder, monkeypatch):
+    copies = []
+
+    def copying_first(step):
+        def run(*arguments, **options):
+            copies.append(shutil.copytree(folder, folder.parent / str(len(copies))))
+            return step(*arguments, **options)
+
+        return run
+
+    with monkeypatch.context() as patch:
+        for owner, name in [(BM25, "save"), (os, "fsync"), (os, "replace"), (os, "rmdir")]:
+            patch.setattr(owner, name, copying_first(getattr(owner, name)))
+        Index.from_passages(["weir"]).save_pretrained(folder, overwrite=True)
+    found = [ids(Index.from_pretrained(copy), "Ada", 1) for copy in copies]
+    assert found == sorted(found, reverse=True) and (found[0], found[-1]) == (["m"], ["1"])
+    Index.from_passages(["weir"]).save_pretrained(copies[1], overwrite=True)
+    assert len(list(copies[1].glob("*/"))) == 1
+
+
+def test_of_saves_at_the_same_time_one_wins(tmp_path):
+    indexes = [Index.from_passages(["weir"] * size) for size in range(1, 7)]
+    with ThreadPoolExecutor(6) as pool:
+        saves = [pool.submit(index.save_pretrained, tmp_path) for index in indexes]
+    (winner,) = [index for index, save in zip(indexes, saves, strict=True) if not save.exception()]
+    assert len(Index.from_pretrained(tmp_path)) == len(winner)
+
+
 def test_damage_to_any_file_is_refused(folder):
-    for path in [path for path in folder.rglob("*") if path.is_file()]:
+    for path in [path for path in folder.rglob("*") if path.is_file() and path.suffix != ".lock"]:
         data = path.read_bytes()
         for broken in (b"", data[:-2], data[:-1] + bytes([data[-1] ^ 1])):
             path.write_bytes(broken)

@@ -10,13 +10,16 @@ import secrets
 import shutil
 import zlib
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 import msgspec
+from filelock import FileLock
 
 FORMAT_VERSION = 2  # Version 1 is the same, but that no passage has a page.
 MANIFEST = "skimqa-index.json"
+_LOCK = "skimqa-index.lock"
 _PARTS = r"^skimqa-[0-9a-f]{16}\Z"
 
 
@@ -47,7 +50,7 @@ def check_target(folder: Path, overwrite: bool) -> None:
                 f"{folder} already holds an index. Choose another folder, or pass --overwrite "
                 "(overwrite=True in Python)."
             )
-    elif folder.exists() and not (folder.is_dir() and all(map(_is_parts, folder.iterdir()))):
+    elif folder.exists() and not (folder.is_dir() and all(map(_is_ours, folder.iterdir()))):
         raise FileExistsError(f"{folder} exists and is not an index. Choose a new or empty folder.")
 
 
@@ -55,6 +58,12 @@ def save(folder: Path, kind: str, write: Callable[[Path], None], overwrite: bool
     """Have `write` fill a subfolder, and make that the index."""
     check_target(folder, overwrite)
     folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / _LOCK):  # Or one save could delete another's subfolder as stale.
+        check_target(folder, overwrite)
+        _replace_parts(folder, kind, write)
+
+
+def _replace_parts(folder: Path, kind: str, write: Callable[[Path], None]) -> None:
     stale = list(filter(_is_parts, folder.iterdir()))
     parts = folder / f"skimqa-{secrets.token_hex(8)}"
     parts.mkdir()
@@ -63,13 +72,13 @@ def save(folder: Path, kind: str, write: Callable[[Path], None], overwrite: bool
         files = {p.name: _File(p.stat().st_size, _crc32(p)) for p in sorted(parts.iterdir())}
         manifest = msgspec.json.encode(Manifest(FORMAT_VERSION, kind, parts.name, files))
         (parts / MANIFEST).write_bytes(msgspec.json.format(manifest))
-        for path in parts.iterdir():  # Or a power cut could keep the rename and lose the data.
-            with path.open("r+b") as file:
-                os.fsync(file.fileno())
+        for path in (*parts.iterdir(), parts, folder):
+            _sync(path)  # Or a power cut could keep the rename and lose the data.
     except BaseException:
         shutil.rmtree(parts, ignore_errors=True)
         raise
     os.replace(parts / MANIFEST, folder / MANIFEST)
+    _sync(folder)
     for old in stale:  # Windows cannot delete a mapped file; the next save tries again.
         shutil.rmtree(old, ignore_errors=True)
 
@@ -102,6 +111,23 @@ def verified(folder: Path, size_only: Collection[str]) -> Manifest:
 
 def _is_parts(path: Path) -> bool:
     return re.match(_PARTS, path.name) is not None
+
+
+def _is_ours(path: Path) -> bool:
+    return path.name == _LOCK or _is_parts(path)
+
+
+def _sync(path: Path) -> None:
+    if path.is_file():
+        with path.open("r+b") as file:
+            os.fsync(file.fileno())
+        return
+    with suppress(OSError):  # Windows and some network drives cannot sync a folder.
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def _crc32(path: Path) -> int:
