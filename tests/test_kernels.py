@@ -2,10 +2,11 @@ import random
 
 import numpy as np
 import pytest
+import tiny
 import torch
 import torch.nn.functional as F
 
-from skimqa.engine import Pack, Tower
+from skimqa.engine import Encoder, Pack, PackedRunner, Tower, kernels
 from skimqa.engine.cpu import CpuOperations
 from skimqa.engine.kernels import Product, add_norm, attend, launch, quantise
 from skimqa.engine.operations import Operations
@@ -19,18 +20,78 @@ def product(tokens, columns, scaled):
     return Product(raw, torch.rand(tokens, 2) * 2, torch.randn(2, columns))
 
 
+def plain(product):
+    raw, rows, columns = product
+    if not len(rows):
+        return raw
+    return raw[: len(rows)] * rows[:, :1] + rows[:, 1:] * columns[0] + columns[1]
+
+
+needs_vnni = pytest.mark.skipif(not kernels.can_multiply(64, 64), reason="needs AVX-512 VNNI")
+
+
+@pytest.fixture(params=[1, 3])
+def threads(request):
+    before = torch.get_num_threads()
+    torch.set_num_threads(request.param)
+    yield
+    torch.set_num_threads(before)
+
+
+@needs_vnni
+@pytest.mark.parametrize("rows", [1, 2, 3, 4, 5, 6, 7, 25, 193, 400])
+def test_int8_products_are_exact(rows, threads):
+    torch.manual_seed(rows)
+    store = kernels.PanelStore()
+    for outputs, inputs in [(64, 4), (192, 100), (128, 4096)]:
+        x = torch.randint(256, (rows, inputs), dtype=torch.uint8)
+        codes = torch.randint(-127, 128, (outputs, inputs), dtype=torch.int8)
+        x[0], codes[0], codes[1], steps = 255, 127, -127, torch.rand(outputs)
+        found = kernels.multiply(x, store.add(codes, steps))
+        assert torch.equal(found, (x.double() @ codes.double().T).float() * steps)
+
+
+@needs_vnni
+@pytest.mark.parametrize(("heads", "inner"), [(2, 512), (4, 64)])
+def test_the_fused_layer_is_its_steps_and_near_fp32(heads, inner, threads):
+    model = tiny.model(
+        hidden_size=128, num_attention_heads=heads, intermediate_size=inner, initializer_range=0.05
+    )
+    towers = [Tower(np.zeros(n, int), np.zeros(n, int), range(n)) for n in (70, 1, 133)]
+    hidden = torch.randn(204, 128)
+
+    def after(precision, with_attention=False, count=3):
+        pack = Pack(towers[:count], hidden[: sum(len(t.ids) for t in towers[:count])])
+        PackedRunner(Encoder(model), precision, torch.device("cpu")).layer(pack, with_attention)
+        return pack.hidden
+
+    fused = after("int8")
+    assert torch.equal(fused, after("int8", with_attention=True))
+    assert torch.equal(fused[:70], after("int8", count=1))
+    assert 1e-4 < (fused - after("fp32")).std() < 0.02
+
+
+def test_values_undo_the_scales():
+    scaled = product(9, 50, scaled=True)
+    torch.testing.assert_close(kernels.values(scaled), plain(scaled))
+
+
+@pytest.mark.parametrize("exact", [True, False])
 @pytest.mark.parametrize("seed", range(30))
-def test_attention_equals_torch_on_each_tower_alone(seed):
+def test_attention_equals_torch_on_each_tower_alone(seed, exact):
     chance = random.Random(seed)
     torch.manual_seed(seed)
     heads, size = chance.randint(1, 4), chance.choice([1, 8, 26, 32, 64, 80, 128])
     lengths = [chance.choice([1, 2, 31, 32, 33, 100, 512]) for _ in range(chance.randint(1, 4))]
     qkv = product(sum(lengths), 3 * heads * size, scaled=seed % 2)
-    found = attend(qkv, torch.tensor([0, *lengths]).cumsum(0), max(lengths), heads)
-    for rows, own in zip(qkv.values().split(lengths), found.split(lengths), strict=True):
+    found = attend(qkv, torch.tensor([0, *lengths]).cumsum(0), max(lengths), heads, exact=exact)
+    for rows, own in zip(plain(qkv).split(lengths), found.split(lengths), strict=True):
         parts = rows.double().view(len(rows), 3, heads, size).permute(1, 2, 0, 3)
         expected = F.scaled_dot_product_attention(*parts).transpose(0, 1).flatten(1)
-        torch.testing.assert_close(own, expected.float(), atol=1e-4, rtol=1e-4)
+        if exact:
+            torch.testing.assert_close(own, expected.float(), atol=1e-4, rtol=1e-4)
+        else:
+            assert (own - expected).norm() < 0.02 * expected.norm()
 
 
 @pytest.mark.parametrize("kind", [Operations, CpuOperations])
@@ -61,7 +122,7 @@ def test_add_norm_equals_torch(width, scaled):
     update, residual = product(37, width, scaled), torch.randn(37, width) + 20
     weight, bias = torch.randn(2, width)
     found = add_norm(update, residual, torch.stack([weight, bias, torch.full((width,), 0.01)]))
-    expected = F.layer_norm(update.values() + residual, (width,), weight, bias, 0.01)
+    expected = F.layer_norm(plain(update) + residual, (width,), weight, bias, 0.01)
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
 
 

@@ -4,7 +4,7 @@ Hidden states stay in float32 between steps; only the matrix products are done i
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -20,6 +20,36 @@ Matrix = tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]
 Step = Callable[..., Any]
 
 
+class LayerWeights(NamedTuple):
+    qkv: Matrix
+    mix: Matrix
+    mix_norm: nn.LayerNorm
+    up: Matrix
+    down: Matrix
+    down_norm: nn.LayerNorm
+    heads: int
+    activation: str
+
+
+class Layer:
+    """A post-norm encoder layer, step by step."""
+
+    def __init__(self, operations: "Operations", weights: LayerWeights) -> None:
+        self.operations, self.heads = operations, weights.heads
+        self.qkv, self.mix = operations.linear(*weights.qkv), operations.linear(*weights.mix)
+        self.feed_forward = operations.feed_forward(weights.up, weights.down, weights.activation)
+        self.mix_norm = operations.add_norm(weights.mix_norm)
+        self.down_norm = operations.add_norm(weights.down_norm)
+
+    def __call__(self, pack: Pack, with_attention: bool) -> None:
+        qkv = self.qkv(pack.hidden)
+        if with_attention:
+            parts = self.operations.values(qkv).unflatten(1, (3, self.heads, -1))
+            pack.queries_keys = parts[:, 0], parts[:, 1]
+        hidden = self.mix_norm(self.mix(self.operations.attend(qkv, pack, self.heads)), pack.hidden)
+        pack.hidden = self.down_norm(self.feed_forward(hidden), hidden)
+
+
 class Operations:
     """Plain torch, for GPUs. Subclasses replace steps with faster ones for CPUs."""
 
@@ -27,6 +57,9 @@ class Operations:
 
     def __init__(self, dtype: torch.dtype, device: torch.device) -> None:
         self.dtype, self.device = dtype, device
+
+    def layer(self, weights: LayerWeights) -> Layer:
+        return Layer(self, weights)
 
     def linear(self, weight: torch.Tensor, bias: torch.Tensor, stats: torch.Tensor | None) -> Step:
         weight, bias = weight.to(self.device, self.dtype), bias.to(self.device, self.dtype)
@@ -76,6 +109,7 @@ def choose_operations(precision: str, device: torch.device) -> Operations:
     if device.type != "cpu":
         return Operations(DTYPES[precision], device)
     # Imported here because it loads numba and the compiled kernels.
-    from skimqa.engine.cpu import CpuOperations, Int8Operations
+    from skimqa.engine.cpu import CpuOperations
+    from skimqa.engine.int8 import Int8Operations
 
     return (Int8Operations if precision == "int8" else CpuOperations)(DTYPES[precision], device)

@@ -3,12 +3,13 @@
 import copy
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
 
-from skimqa.engine.families import Encoder, LayerParts
-from skimqa.engine.operations import Operations, choose_operations
+from skimqa.engine.families import Encoder
+from skimqa.engine.operations import Layer, LayerWeights, Matrix, choose_operations
 from skimqa.engine.towers import Pack, Tower
 
 # Per-channel statistics of each matrix's input, (2, inputs): mean and spread. Keys: `stats_key`.
@@ -34,47 +35,41 @@ class PackedRunner:
         self.projection = encoder.projection and _float32_twin(encoder.projection, device)
         self.span_head = _float32_twin(encoder.span_head, device)
         with torch.no_grad(), torch.autocast(device.type, enabled=False):
-            self.layers = [
-                _Layer(self.operations, parts, encoder.activation, index, stats or {})
-                for index, parts in enumerate(encoder.parts)
-            ]
+            # ALBERT's layers share their weights, but in int8 each has statistics of its own.
+            made: dict[Any, Layer] = {}
+            self.layers = []
+            for index, parts in enumerate(encoder.parts):
+                key = index if precision == "int8" and stats else id(parts.up)
+                if key not in made:
+                    made[key] = self.operations.layer(_weights(encoder, index, stats or {}))
+                self.layers.append(made[key])
+            # Kernels compile when they first run, which should not be in the first question.
+            towers = [Tower(np.zeros(1, np.int64), np.zeros(1, np.int64), range(1))]
+            self.layer(Pack(towers, self.embed(towers)), with_attention=False)
 
     def embed(self, towers: list[Tower]) -> torch.Tensor:
         hidden: torch.Tensor = self.embeddings(**self.encoder.embedding_inputs(towers, self.device))
         return self.projection(hidden[0]) if self.projection else hidden[0]
 
     def layer(self, pack: Pack, with_attention: bool) -> None:
-        layer, operations, heads = self.layers[pack.height], self.operations, self.shape.heads
-        qkv = layer.qkv(pack.hidden)
-        if with_attention:
-            queries, keys, _ = operations.values(qkv).unflatten(1, (3, heads, -1)).unbind(1)
-            pack.queries_keys = queries, keys
-        hidden = layer.mix_norm(layer.mix(operations.attend(qkv, pack, heads)), pack.hidden)
-        pack.hidden = layer.down_norm(layer.feed_forward(hidden), hidden)
+        self.layers[pack.height](pack, with_attention)
 
     def finish(self, pack: Pack) -> torch.Tensor:
         return F.linear(pack.hidden, self.span_head.weight, self.span_head.bias).cpu()
 
 
-class _Layer:
-    def __init__(
-        self,
-        ops: Operations,
-        parts: LayerParts,
-        activation: str,
-        index: int,
-        stats: ActivationStats,
-    ) -> None:
-        def matrix(*names: str) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]:
-            modules = [getattr(parts, name) for name in names]
-            weights, biases = [m.weight for m in modules], [m.bias for m in modules]
-            weight = torch.cat(weights) if len(names) > 1 else weights[0]
-            return weight.detach(), torch.cat(biases), stats.get(stats_key(index, names[0]))
+def _weights(encoder: Encoder, index: int, stats: ActivationStats) -> LayerWeights:
+    parts = encoder.parts[index]
 
-        self.qkv = ops.linear(*matrix("query", "key", "value"))
-        self.mix = ops.linear(*matrix("mix"))
-        self.feed_forward = ops.feed_forward(matrix("up"), matrix("down"), activation)
-        self.mix_norm, self.down_norm = ops.add_norm(parts.mix_norm), ops.add_norm(parts.down_norm)
+    def matrix(*names: str) -> Matrix:
+        modules = [getattr(parts, name) for name in names]
+        weights, biases = [m.weight for m in modules], [m.bias for m in modules]
+        weight = torch.cat(weights) if len(names) > 1 else weights[0]
+        return weight.detach(), torch.cat(biases), stats.get(stats_key(index, names[0]))
+
+    attention = matrix("query", "key", "value"), matrix("mix"), parts.mix_norm
+    feed_forward = matrix("up"), matrix("down"), parts.down_norm
+    return LayerWeights(*attention, *feed_forward, encoder.shape.heads, encoder.activation)
 
 
 def _float32_twin(module: nn.Module, device: torch.device) -> Any:

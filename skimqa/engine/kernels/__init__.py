@@ -1,10 +1,22 @@
-"""CPU kernels for the work between matrix products, compiled by numba (no C compiler).
+"""CPU kernels, written in Python and compiled by numba (no C compiler).
 
-Importing this package compiles them, or loads them from numba's cache, so import it late.
+Importing this package loads numba, so import it late.
 """
 
 from skimqa.engine.kernels.attention import attend
+from skimqa.engine.kernels.layer import int8_layer
+from skimqa.engine.kernels.multiply import PanelStore, can_multiply, multiply
 from skimqa.engine.kernels.product import Product
-from skimqa.engine.kernels.rowwise import add_norm, quantise
+from skimqa.engine.kernels.rowwise import add_norm, quantise, values
 
-__all__ = ["Product", "add_norm", "attend", "quantise"]
+__all__ = [
+    "PanelStore",
+    "Product",
+    "add_norm",
+    "attend",
+    "can_multiply",
+    "int8_layer",
+    "multiply",
+    "quantise",
+    "values",
+]

@@ -1,82 +1,72 @@
 """Run a numba kernel on torch's own threads.
 
 numba's thread pool would compete with torch's, which spins between operators. So a kernel is a
-plain C callback that torch's OpenMP team runs. Each thread claims work items from a counter until
-none are left, which makes one thread, or a torch without OpenMP, just a smaller team.
+plain C callback that torch's OpenMP team runs, or this thread alone if torch has no OpenMP.
 
-A kernel's only argument is its frame: two counters (work items and threads), then (address, rows,
-columns) for each matrix. The first matrix is scratch space, with a row for each thread: slicing an
-array that numba allocated itself would cost an atomic reference count.
+A kernel's only argument is its frame: a count of the threads that have joined, the address of
+the team's barrier, then (address, rows, columns) for each matrix. The first two matrices have a
+row for each thread: the board on which they claim work, and scratch space.
 """
 
 import ctypes
+from array import array
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
-import numba
 import numpy as np
 import torch
-from numba import extending, types
+from numba import types
 from numba.np.numpy_support import carray
 
-# Sums may be reordered so that they vectorise. The order depends only on the length of a row.
-_OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy"}
-inline: Any = numba.njit(forceinline=True, **_OPTIONS)
-intrinsic: Any = extending.intrinsic  # its stub describes the definition, not the call
+from skimqa.engine.kernels.compiling import callback, inline, intrinsic
 
 CACHE_LINE = 16  # floats
 
-_run_on_team = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+_torch = ctypes.CDLL(torch._C.__file__)
+_run_on_team = getattr(_torch, "GOMP_parallel", None)
+_BARRIER = ctypes.cast(getattr(_torch, "GOMP_barrier", 0), ctypes.c_void_p).value
 if _run_on_team is not None:
     _run_on_team.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
     _run_on_team.restype = None
 
 
-def kernel(function: Callable[[Any], None]) -> Callable[..., None]:
-    """Compile `function(frame)`. Call the result with contiguous 2-D CPU tensors,
-    and with the number of floats of `scratch` that one thread needs."""
-    signature = types.void(types.CPointer(types.int64))
-    try:
-        compiled = numba.cfunc(signature, cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # numba found no writable folder for its cache
-        compiled = numba.cfunc(signature, **_OPTIONS)(function)
+class Kernel:
+    """Decorates `function(frame)`, which is compiled when it is first called."""
 
-    def launch(*matrices: torch.Tensor, scratch: int) -> None:
-        threads = torch.get_num_threads()
-        space = matrices[0].new_empty(threads, -(-scratch // CACHE_LINE) * CACHE_LINE)
-        fields = [0, 0]
-        for tensor in (space, *matrices):
-            if not tensor.is_contiguous():
+    def __init__(self, function: Callable[[Any], None]) -> None:
+        self.function = function
+
+    @cached_property
+    def compiled(self) -> Any:
+        return callback(self.function)
+
+    def __call__(self, *arguments: torch.Tensor | int, scratch: int = 0) -> None:
+        """Takes contiguous 2-D CPU tensors and integers, and the floats that one thread needs."""
+        threads = 1 if _run_on_team is None else torch.get_num_threads()
+        board = (ctypes.c_int64 * (threads * CACHE_LINE))()
+        space = floats(threads, -(-scratch // CACHE_LINE) * CACHE_LINE)
+        fields = [0, _BARRIER or 0, ctypes.addressof(board), threads, CACHE_LINE]
+        for argument in (space, *arguments):
+            if isinstance(argument, int):
+                fields += (argument, 0, 0)
+            elif argument.is_contiguous():
+                fields += (argument.data_ptr(), *argument.shape)
+            else:
                 raise ValueError("Kernels take contiguous tensors.")
-            fields += (tensor.data_ptr(), *tensor.shape)
-        frame = (ctypes.c_int64 * len(fields))(*fields)
+        frame = array("q", fields)
         if _run_on_team is None:
-            compiled.ctypes(frame)
+            self.compiled.ctypes((ctypes.c_int64 * len(frame)).from_buffer(frame))
         else:
-            _run_on_team(compiled.address, frame, threads, 0)
-
-    return launch
+            _run_on_team(self.compiled.address, frame.buffer_info()[0], threads, 0)
 
 
-@intrinsic
-def _take_next(_context: Any, frame: Any, counter: Any) -> Any:
-    def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        one = context.get_constant(types.int64, 1)
-        return builder.atomic_rmw(
-            "add", builder.gep(arguments[0], [arguments[1]]), one, "monotonic"
-        )
-
-    return types.int64(frame, types.intp), emit
+def floats(rows: int, columns: int) -> torch.Tensor:
+    """An uninitialised matrix for kernels, whatever torch's default dtype and device are."""
+    return _FLOAT.new_empty((rows, columns))
 
 
-@inline
-def claimed(frame: Any, count: int, batch: int) -> Any:
-    """Yield the items of range(count) that this thread wins, `batch` at a time."""
-    first = _take_next(frame, 0) * batch
-    while first < count:
-        for item in range(first, min(first + batch, count)):  # noqa: UP028 (numba lacks yield from)
-            yield item
-        first = _take_next(frame, 0) * batch
+_FLOAT = torch.empty(0, dtype=torch.float32, device="cpu")
 
 
 @intrinsic
@@ -93,13 +83,20 @@ def view(address: int, rows: int, columns: int, dtype: Any) -> Any:
 
 
 @inline
+def number(frame: Any, index: int) -> Any:
+    """The kernel's argument number `index`, an integer, or the address of a matrix."""
+    return frame[8 + 3 * index]
+
+
+@inline
 def matrix(frame: Any, index: int, dtype: Any) -> Any:
     """The kernel's argument number `index`, as an array."""
-    at = 2 + 3 * (index + 1)
+    at = 8 + 3 * index
     return view(frame[at], frame[at + 1], frame[at + 2], dtype)
 
 
 @inline
-def own_scratch(frame: Any) -> Any:
-    """This thread's scratch space, uninitialised. Ask for it once."""
-    return matrix(frame, -1, np.float32)[_take_next(frame, 1)]
+def carve(space: Any, rows: int, columns: int) -> Any:
+    """Floats (rows, columns) from the start of `space`, and the rest from the next cache line."""
+    used = -(-rows * columns // CACHE_LINE) * CACHE_LINE
+    return view(space.ctypes.data, rows, columns, np.float32), space[used:]

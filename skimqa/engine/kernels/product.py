@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from skimqa.engine.kernels.launch import inline, matrix
+from skimqa.engine.kernels.compiling import inline
+from skimqa.engine.kernels.launch import matrix
 
 _NOTHING = torch.empty(0, 2, device="cpu")
 
@@ -24,14 +25,6 @@ class Product(NamedTuple):
     def tokens(self) -> int:
         return self.rows.shape[0] or self.raw.shape[0]
 
-    def values(self) -> torch.Tensor:
-        """(tokens, columns), by plain torch."""
-        if not self.rows.shape[0]:
-            return self.raw
-        return self.raw[: self.tokens] * self.rows[:, :1] + (
-            self.rows[:, 1:] * self.columns[0] + self.columns[1]
-        )
-
 
 @inline
 def product_in(frame: Any) -> Any:
@@ -40,15 +33,18 @@ def product_in(frame: Any) -> Any:
 
 
 @inline
-def load(product: Any, token: int, first: int, count: int, out: Any) -> None:
-    """Write `count` values of one token, from column `first` on, to the start of `out`."""
+def row_of(product: Any, token: int, first: int) -> Any:
+    """One token's values from column `first` on, to be read by `value`."""
     raw, rows, columns = product
     source = raw[token, first:]
-    if rows.shape[0]:
-        step, low = rows[token, 0], rows[token, 1]
-        weight_sum, bias = columns[0, first:], columns[1, first:]
-        for c in range(count):
-            out[c] = source[c] * step + (low * weight_sum[c] + bias[c])
-    else:
-        for c in range(count):
-            out[c] = source[c]
+    if len(rows):
+        return source, True, rows[token, 0], rows[token, 1], columns[0, first:], columns[1, first:]
+    return source, False, np.float32(1), np.float32(0), source, source
+
+
+@inline
+def value(row: Any, column: int) -> Any:
+    source, scaled, step, low, weight_sum, bias = row
+    if scaled:
+        return source[column] * step + (low * weight_sum[column] + bias[column])
+    return source[column]

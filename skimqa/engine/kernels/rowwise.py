@@ -6,10 +6,12 @@ import numpy as np
 import torch
 
 from skimqa.engine.kernels import scalar
-from skimqa.engine.kernels.launch import claimed, kernel, matrix, own_scratch
-from skimqa.engine.kernels.product import Product, load, product_in
+from skimqa.engine.kernels.compiling import inline, routine
+from skimqa.engine.kernels.launch import Kernel, floats, matrix, number
+from skimqa.engine.kernels.product import Product, product_in, row_of, value
+from skimqa.engine.kernels.team import Member, claimed, join
 
-_TOKENS_PER_CLAIM = 16
+_TOKENS_PER_CLAIM = 4
 
 
 def quantise(
@@ -21,8 +23,8 @@ def quantise(
     (tokens, 2): step and low, such that code * step + low restores the smoothed value.
     """
     codes = torch.empty(padded_rows, source.raw.shape[1], dtype=torch.uint8, device="cpu")
-    rows = source.raw.new_empty(source.tokens, 2)
-    _quantise(*source, smoothing, codes, rows, _FLAGS[gelu], scratch=codes.shape[1])
+    rows = floats(source.tokens, 2)
+    _quantise(*source, smoothing, codes, rows, gelu, scratch=codes.shape[1])
     return codes, rows
 
 
@@ -33,50 +35,81 @@ def add_norm(update: Product, residual: torch.Tensor, norm: torch.Tensor) -> tor
     return out
 
 
-_FLAGS = {flag: torch.tensor([[flag]], dtype=torch.uint8, device="cpu") for flag in (False, True)}
+def values(source: Product) -> torch.Tensor:
+    """(tokens, columns)"""
+    if not len(source.rows):
+        return source.raw
+    out = floats(source.tokens, source.raw.shape[1])
+    _values(*source, out)
+    return out
 
 
-@kernel
+@Kernel
+def _values(frame: Any) -> None:
+    source, out = product_in(frame), matrix(frame, 3, np.float32)
+    for claim in claimed(join(frame), -(-len(out) // _TOKENS_PER_CLAIM)):
+        for token in _tokens(claim, len(out)):
+            given, after = row_of(source, token, 0), out[token]
+            for c in range(len(after)):
+                after[c] = value(given, c)
+
+
+@Kernel
 def _quantise(frame: Any) -> None:
-    source = product_in(frame)
     smoothing, codes = matrix(frame, 3, np.float32), matrix(frame, 4, np.uint8)
-    rows, gelu = matrix(frame, 5, np.float32), matrix(frame, 6, np.uint8)[0, 0]
-    centre, factor, width = smoothing[0], smoothing[1], codes.shape[1]
-    row = own_scratch(frame)
-    for token in claimed(frame, len(rows), _TOKENS_PER_CLAIM):
-        load(source, token, 0, width, row)
-        if gelu:
-            for c in range(width):
-                row[c] = scalar.gelu(row[c])
-        low = high = np.float32(0)
-        for c in range(width):
-            value = (row[c] - centre[c]) * factor[c]
-            row[c] = value
-            low, high = scalar.smaller(low, value), scalar.larger(high, value)
-        step = scalar.larger(high - low, np.float32(1e-20)) / np.float32(255)
-        rows[token, 0], rows[token, 1] = step, low
-        per_step, out = np.float32(1) / step, codes[token]
-        for c in range(width):
-            out[c] = np.int32((row[c] - low) * per_step + np.float32(0.5))
+    rows, gelu = matrix(frame, 5, np.float32), number(frame, 6) != 0
+    quantise_rows(join(frame), product_in(frame), smoothing, codes, rows, gelu)
 
 
-@kernel
+@Kernel
 def _add_norm(frame: Any) -> None:
-    update = product_in(frame)
     residual, norm = matrix(frame, 3, np.float32), matrix(frame, 4, np.float32)
-    out = matrix(frame, 5, np.float32)
-    weight, bias, epsilon, width = norm[0], norm[1], norm[2, 0], out.shape[1]
-    row = own_scratch(frame)
-    for token in claimed(frame, len(out), _TOKENS_PER_CLAIM):
-        load(update, token, 0, width, row)
-        before, after = residual[token], out[token]
-        total = squares = np.float32(0)
-        for c in range(width):
-            row[c] += before[c]
-            total += row[c]
-        mean = total / np.float32(width)
-        for c in range(width):
-            squares += (row[c] - mean) * (row[c] - mean)
-        scale = np.float32(1) / np.sqrt(squares / np.float32(width) + epsilon)
-        for c in range(width):
-            after[c] = (row[c] - mean) * scale * weight[c] + bias[c]
+    add_norm_rows(join(frame), product_in(frame), residual, norm, matrix(frame, 5, np.float32))
+
+
+@inline
+def _tokens(claim: int, count: int) -> Any:
+    return range(claim * _TOKENS_PER_CLAIM, min((claim + 1) * _TOKENS_PER_CLAIM, count))
+
+
+@routine
+def quantise_rows(
+    me: Member, source: Any, smoothing: Any, codes: Any, rows: Any, gelu: bool
+) -> None:
+    centre, factor, width, row = smoothing[0], smoothing[1], codes.shape[1], me.scratch
+    for claim in claimed(me, -(-len(rows) // _TOKENS_PER_CLAIM)):
+        for token in _tokens(claim, len(rows)):
+            given = row_of(source, token, 0)
+            if gelu:
+                for c in range(width):
+                    row[c] = (scalar.gelu(value(given, c)) - centre[c]) * factor[c]
+            else:
+                for c in range(width):
+                    row[c] = (value(given, c) - centre[c]) * factor[c]
+            low = high = np.float32(0)
+            for c in range(width):
+                low, high = scalar.smaller(low, row[c]), scalar.larger(high, row[c])
+            step = scalar.larger(high - low, np.float32(1e-20)) / np.float32(255)
+            rows[token, 0], rows[token, 1] = step, low
+            per_step, out = np.float32(1) / step, codes[token]
+            offset = np.float32(0.5) - low * per_step
+            for c in range(width):
+                out[c] = np.int32(row[c] * per_step + offset)
+
+
+@routine
+def add_norm_rows(me: Member, update: Any, residual: Any, norm: Any, out: Any) -> None:
+    weight, bias, epsilon, width, row = norm[0], norm[1], norm[2, 0], out.shape[1], me.scratch
+    for claim in claimed(me, -(-len(out) // _TOKENS_PER_CLAIM)):
+        for token in _tokens(claim, len(out)):
+            given, before, after = row_of(update, token, 0), residual[token], out[token]
+            total = squares = np.float32(0)
+            for c in range(width):
+                row[c] = value(given, c) + before[c]
+                total += row[c]
+            mean = total / np.float32(width)
+            for c in range(width):
+                squares += (row[c] - mean) * (row[c] - mean)
+            scale = np.float32(1) / np.sqrt(squares / np.float32(width) + epsilon)
+            for c in range(width):
+                after[c] = (row[c] - mean) * scale * weight[c] + bias[c]

@@ -8,7 +8,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from skimqa.engine.kernels.launch import inline, intrinsic
+from skimqa.engine.kernels.compiling import inline, intrinsic
 
 
 def _llvm_binary(name: str) -> Any:
@@ -25,6 +25,21 @@ def _llvm_binary(name: str) -> Any:
 
 # Python's min and max keep a loop scalar.
 larger, smaller = _llvm_binary("maxnum"), _llvm_binary("minnum")
+
+
+def emit_pair(builder: Any, floats: list[Any], integers: Any) -> Any:
+    """Round two floats, or vectors of them, to bf16, and hold both in the bits of one."""
+    low, high = (builder.add(builder.bitcast(x, integers), integers(0x8000)) for x in floats)
+    both = builder.or_(builder.lshr(low, integers(16)), builder.and_(high, integers(-0x10000)))
+    return builder.bitcast(both, floats[0].type)
+
+
+@intrinsic
+def pair(_context: Any, first: Any, second: Any) -> Any:
+    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return emit_pair(builder, arguments, ir.IntType(32))
+
+    return types.float32(types.float32, types.float32), emit
 
 
 def polynomial(function: Any, degree: int, low: float, high: float) -> tuple[np.float32, ...]:

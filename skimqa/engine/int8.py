@@ -1,0 +1,114 @@
+"""Packed steps in int8. Weights are rounded per output channel, activations per token."""
+
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from skimqa.engine import kernels, onednn
+from skimqa.engine.cpu import CpuOperations, as_product, norm_settings
+from skimqa.engine.kernels import Product
+from skimqa.engine.operations import Layer, LayerWeights, Matrix, Operations, Step
+from skimqa.engine.towers import Pack
+
+# These differ by less than 0.001, far below an int8 step, so one kernel serves them all.
+_GELUS = ("gelu", "gelu_new", "gelu_pytorch_tanh")
+
+
+class Int8Operations(CpuOperations):
+    def __init__(self, dtype: torch.dtype, device: torch.device) -> None:
+        super().__init__(dtype, device)
+        self.exact, self.store = False, kernels.PanelStore()
+
+    def layer(self, weights: LayerWeights) -> Layer:
+        matrices = weights.qkv, weights.mix, weights.up, weights.down
+        fusable = weights.activation in _GELUS and all(_suits_kernel(m[0]) for m in matrices)
+        return (_FusedLayer if fusable else Layer)(self, weights)
+
+    def linear(self, weight: torch.Tensor, bias: torch.Tensor, stats: torch.Tensor | None) -> Step:
+        return _Linear(self.store, weight, bias, stats)
+
+    def feed_forward(self, up: Matrix, down: Matrix, activation: str) -> Step:
+        if activation not in _GELUS:
+            return Operations.feed_forward(self, up, down, activation)
+        return _FeedForward(self.linear(*up), self.linear(*down))
+
+
+class _Linear:
+    """A few input channels are far larger than the rest and would use up a token's 256 levels.
+
+    So each channel is centred, and its size is shared between activations and weights
+    (SmoothQuant, Xiao et al., 2023). The bias and the weights undo both exactly.
+    """
+
+    def __init__(
+        self,
+        store: kernels.PanelStore,
+        weight: torch.Tensor,
+        bias: torch.Tensor,
+        stats: torch.Tensor | None,
+    ) -> None:
+        weight, bias = weight.to("cpu", torch.float32), bias.to("cpu", torch.float32)
+        if stats is None:
+            centre, factor = torch.zeros_like(weight[0]), torch.ones_like(weight[0])
+        else:
+            centre, spread = stats.float()
+            size = weight.abs().amax(0)
+            factor = (_floored(size) / _floored(spread)).sqrt()
+        self.smoothing = torch.stack([centre, factor])
+        bias = bias + weight @ centre
+
+        largest = 63 if onednn.runs_int8(63) and not onednn.runs_int8(127) else 127
+        smoothed = weight / factor
+        steps = smoothed.abs().amax(1).clamp_(min=1e-20) / largest
+        codes = smoothed.div_(steps[:, None]).round_()
+        self.columns = torch.stack([codes.sum(1) * steps, bias])
+        self.panels = store.add(codes.to(torch.int8), steps) if _suits_kernel(weight) else None
+        if self.panels is not None:
+            self.multiply: Step = partial(kernels.multiply, panels=self.panels)
+        elif onednn.runs_int8(largest):
+            self.multiply = onednn.int8_matmul(codes.to(torch.int8), steps)
+        else:
+            self.multiply = lambda x: F.linear(x.float(), codes) * steps
+
+    def __call__(self, x: Product | torch.Tensor, gelu: bool = False) -> Product:
+        source = as_product(x)
+        rows = onednn.padded_rows(source.tokens) if self.panels is None else source.tokens
+        codes, scales = kernels.quantise(source, self.smoothing, rows, gelu)
+        return Product(self.multiply(codes), scales, self.columns)
+
+
+class _FeedForward:
+    def __init__(self, widen: Step, narrow: Step) -> None:
+        self.widen, self.narrow = widen, narrow
+
+    def __call__(self, x: torch.Tensor) -> Any:
+        return self.narrow(self.widen(x), gelu=True)
+
+
+class _FusedLayer(Layer):
+    """The same steps on the same weights, in one kernel."""
+
+    def __init__(self, operations: Operations, weights: LayerWeights) -> None:
+        super().__init__(operations, weights)
+        inner: Any = self.feed_forward
+        linears: list[Any] = [self.qkv, self.mix, inner.widen, inner.narrow]
+        self.arguments = [x for m in linears for x in (m.smoothing, m.panels, m.columns)]
+        self.arguments += map(norm_settings, (weights.mix_norm, weights.down_norm))
+
+    def __call__(self, pack: Pack, with_attention: bool) -> None:
+        if with_attention:
+            return super().__call__(pack, with_attention)
+        bounds, longest = pack.tensor(pack.bounds), max(pack.lengths)
+        pack.hidden = kernels.int8_layer(pack.hidden, bounds, longest, self.heads, self.arguments)
+
+
+def _suits_kernel(weight: torch.Tensor) -> bool:
+    # Asking oneDNN too lets ONEDNN_MAX_CPU_ISA stand in for an older CPU.
+    return kernels.can_multiply(*weight.shape) and onednn.runs_int8(127)
+
+
+def _floored(sizes: torch.Tensor) -> torch.Tensor:
+    """A channel that was silent on the fitting text may speak on other text."""
+    return sizes.clamp(min=max(float(sizes.median()) / 2, 1e-8))
