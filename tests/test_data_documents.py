@@ -32,7 +32,7 @@ def test_standard_input_is_utf8_whatever_the_locale(monkeypatch):
 
 @pytest.mark.parametrize(
     ("data", "cause"),
-    [(b"\xef\xbb\xbfa\n\xe9", "line 2: not UTF-8"), (b"a\0b\0", "binary data")],
+    [(b"\xef\xbb\xbfa\n\xe9", "line 2: not UTF-8"), (b"a\0b\0", "line 1: binary data")],
 )
 def test_files_that_are_not_text(tmp_path, data, cause):
     (tmp_path / "a.txt").write_bytes(data)

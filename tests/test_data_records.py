@@ -38,7 +38,9 @@ def test_hotpot_context_becomes_passages():
     )
 
 
-@pytest.mark.parametrize(("given", "expected"), [(0, "0"), ("x", "x"), (None, "9"), ("", "9")])
+@pytest.mark.parametrize(
+    ("given", "expected"), [(0, "0"), (7.0, "7"), ("x", "x"), (None, "9"), ("", "9")]
+)
 def test_ids(given, expected):
     assert as_record({**BASE, "id": given}, "9").id == expected
 
@@ -96,6 +98,7 @@ def with_passages(passages):
         (with_passages([{"text": "a", "score": "high"}]), "score must be a finite number"),
         (with_passages([{"text": "a", "score": 10**400}]), "score must be a finite number"),
         (with_passages([Passage("a", score=float("nan"))]), "score must be a finite number"),
+        ({**BASE, "id": 7.5}, "id must be a string or an integer"),
         ({**BASE, "id": True}, "id must be a string or an integer"),
         ({**BASE, "is_impossible": "false"}, "is_impossible must be true or false"),
         ({**BASE, "answers": [{"answer_start": 0}]}, "answers[0].text is missing"),

@@ -10,6 +10,8 @@ import pytest
 
 from skimqa.data import Passage, Record, read_passages, read_records
 
+HEADER = ["id", "question", "context", "answer"]
+
 
 def read(folder, data, name="a.csv", **options):
     (folder / name).write_bytes(data if isinstance(data, bytes) else data.encode())
@@ -36,9 +38,6 @@ def test_every_way_of_saving_a_sheet_gives_the_same_records(tmp_path, seed):
     assert read(tmp_path, data) == read(tmp_path, gzip.compress(data), "a.TSV.gz") == expected
 
 
-HEADER = ["id", "question", "context", "answer"]
-
-
 @pytest.mark.parametrize(
     ("column", "cell", "answers"),
     [
@@ -60,6 +59,11 @@ def test_cells(tmp_path, column, cell, answers):
     quoted = cell.replace('"', '""')
     (record,) = read(tmp_path, f'question,context,{column}\nQ,"[1] c","{quoted}"')
     assert record.answers == answers and record.context == "[1] c"
+
+
+def test_spaces_after_the_delimiter_go_only_if_the_header_has_them(tmp_path):
+    assert read(tmp_path, 'question, context\nQ, "a, b"') == [Record("1", "Q", "a, b")]
+    assert read(tmp_path, "question,context\nQ, a") == [Record("1", "Q", " a")]
 
 
 def test_excels_separator_line_a_repeated_header_and_a_long_cell(tmp_path):

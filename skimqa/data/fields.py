@@ -43,6 +43,8 @@ def label(value: object, field: str) -> str:
     """Accept a string or an integer: exports turn ids, titles and years into numbers."""
     if isinstance(value, str):
         return string(value, field)
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return str(int(value))  # One gap turns a data frame's integers into floats.
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise wrong(field, "a string or an integer", value)
     return str(value)

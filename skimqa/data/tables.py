@@ -29,32 +29,34 @@ def sheet_rows(path: str, columns: Collection[str], needed: str) -> Iterator[tup
         lines = Lines(file, limits.RECORD)
         if not (found := _header(lines, needed, _HEADER_WITHIN)):
             raise ValueError(f"none of the first {_HEADER_WITHIN} lines names a {needed} column")
-        header, delimiter = found
+        header, dialect = found
         keys = [key_of(name) for name in header]
         if twice := [key for key in columns if keys.count(key) > 1]:
             raise ValueError(f"line {lines.number}: two columns are named {twice[0]}")
         place = f"line {lines.number + 1}"
         try:
-            for cells in csv.reader(lines, delimiter=delimiter, strict=True):
+            for cells in csv.reader(lines, strict=True, **dialect):
                 filled = [(i, cell) for i, cell in enumerate(cells) if cell.strip()]
                 if filled and cells != header:  # Concatenated files repeat their header.
                     with naming(place):
-                        row = _row(filled, keys, columns, delimiter)
+                        row = _row(filled, keys, columns, dialect["delimiter"])
                     yield place, row
                 place = f"line {lines.number + 1}"
         except csv.Error as error:
             raise ValueError(f"{place}: a quoted cell is malformed or cut off: {error}") from None
 
 
-def _header(lines: Lines, needed: str, within: int) -> tuple[list[str], str] | None:
-    """The header's cells and the delimiter. Titles and Excel's `sep=` line may stand above it."""
+def _header(lines: Lines, needed: str, within: int) -> tuple[list[str], dict[str, Any]] | None:
+    """The header's cells and its dialect. Titles and Excel's `sep=` line may stand above it."""
     # The module's one limit is shared by the whole process, so it is only ever raised.
     csv.field_size_limit(max(csv.field_size_limit(), limits.RECORD))
     for line in islice(filter(str.strip, lines), within):
         for delimiter in _DELIMITERS:
-            header = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+            spaced = f"{delimiter} " in line  # as people type it
+            dialect: dict[str, Any] = {"delimiter": delimiter, "skipinitialspace": spaced}
+            header = next(csv.reader([line], **dialect))
             if needed in map(key_of, header):
-                return header, delimiter
+                return header, dialect
     return None
 
 

@@ -103,5 +103,6 @@ def checked(text: str, first_line: int = 1) -> str:
         line = first_line + text.count("\n", 0, found.start())
         raise ValueError(f"line {line}: not UTF-8 text; save it as plain UTF-8")
     if "\0" in text:
-        raise ValueError("binary data, not UTF-8 text; save it as plain UTF-8")
+        line = first_line + text.count("\n", 0, text.index("\0"))
+        raise ValueError(f"line {line}: binary data (a NUL); save it as plain UTF-8 text")
     return text.removeprefix("\ufeff")  # on any line, since files get concatenated
