@@ -86,7 +86,7 @@ def _report(skimmer: "Skimmer", as_json: bool, usage: str) -> None:
         print(f"On {calibration.questions} held-out questions, in {calibration.precision}:")
         _print_points("threshold", calibration.points, default.threshold if default else None)
         if calibration.passage_points:
-            print(f"\nOn {calibration.passage_questions} with many passages, against skimming all:")
+            print(f"\nOn {calibration.passage_questions} with many passages:")
             margin = default.many.margin if default and default.many else None
             _print_points("margin", calibration.passage_points, margin)
     if not (default and default.threshold):

@@ -1,15 +1,16 @@
 """Measures what each threshold and margin saves and loses on held-out questions."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from skimqa.adaptive import Cascade, Scheduler, TopK
+from skimqa.adaptive import Cascade, Scheduler
 from skimqa.blockskim import BlockSkim
 from skimqa.data import Record
-from skimqa.fit.trials import Trial
+from skimqa.fit.trials import Replayed, Trial
 from skimqa.fit.workspace import Workspace
 from skimqa.metrics import f1
 from skimqa.reader import OperatingPoint, Reader, Skimmer
@@ -46,10 +47,7 @@ def threshold_points(
     reader: Reader, records: list[Record], thresholds: tuple[float, ...], space: Workspace
 ) -> list[OperatingPoint]:
     assert reader.skimmer is not None
-
-    def run(name: str, setting: Setting) -> list[Outcome]:
-        return space.map(name, records, partial(_outcomes, reader, setting), Outcome)
-
+    run = partial(outcomes_of, reader, records, space)
     full = [outcome.answer for outcome in run("full reading", Setting("fp32"))]
     points = []
     for threshold in sorted({0.0, *thresholds}):
@@ -61,14 +59,18 @@ def threshold_points(
 
 
 def passage_points(
-    skimmer: Skimmer, trials: list[Trial], golds: list[tuple[str, ...]]
+    skimmer: Skimmer, trials: list[Trial], full: list[Outcome], golds: list[tuple[str, ...]]
 ) -> list[PassagePoint]:
+    """`full` is what the model itself makes of each trial's question, reading everything."""
+
+    def f1s(outcomes: Sequence[Outcome | Replayed]) -> NDArray[np.float64]:
+        return np.array([100 * f1(o.answer, gold) for o, gold in zip(outcomes, golds, strict=True)])
+
     def scores(scheduler: Scheduler) -> tuple[NDArray[np.float64], int]:
         outcomes = [trial.outcome(scheduler, skimmer.adaptive) for trial in trials]
-        f1s = [100 * f1(o.answer, gold) for o, gold in zip(outcomes, golds, strict=True)]
-        return np.array(f1s), sum(outcome.flops for outcome in outcomes)
+        return f1s(outcomes), sum(outcome.flops for outcome in outcomes)
 
-    plain, _ = scores(TopK(max(len(trial.climbs) for trial in trials)))
+    plain = f1s(full)
     unhurried, _ = scores(Cascade(np.inf))
     gain = float(np.mean(unhurried - plain))
     credit, points = min(gain, _RELEVANCE_CREDIT * gain), []
@@ -79,6 +81,12 @@ def passage_points(
         saving = round(sum(trial.full_flops for trial in trials) / flops, 3)
         points.append(PassagePoint(margin, saving, *loss.figures()[:2], bound))
     return points
+
+
+def outcomes_of(
+    reader: Reader, records: list[Record], space: Workspace, name: str, setting: Setting
+) -> list[Outcome]:
+    return space.map(name, records, partial(_outcomes, reader, setting), Outcome)
 
 
 def _outcomes(reader: Reader, setting: Setting, records: list[Record]) -> list[Outcome]:

@@ -17,7 +17,7 @@ from skimqa.engine import Tower
 from skimqa.engine.adapter import Adapter
 from skimqa.fit import beliefs, choosing, tuning
 from skimqa.fit.blocks import train_frozen
-from skimqa.fit.calibration import passage_points, threshold_points
+from skimqa.fit.calibration import outcomes_of, passage_points, threshold_points
 from skimqa.fit.loop import Schedule, train
 from skimqa.fit.quizzes import Distractors, Quiz
 from skimqa.fit.settings import FitSettings
@@ -33,7 +33,7 @@ from skimqa.reader.points import Calibration
 _MANY_WINDOWS = 4  # a text of this many is a long document
 _FEWEST_QUIZZES = 10
 _WARM_UP_QUESTIONS, _NEAR_MISS_SHARE = 2500, 0.4
-_PRIOR_QUIZZES, _HEAD_QUIZZES, _TRIAL_CHARACTERS = 5000, 1200, 5_000_000
+_PRIOR_QUIZZES, _HEAD_QUIZZES, _TRIAL_CHARACTERS = 5000, 1200, 4_500_000
 
 
 @dataclass
@@ -160,7 +160,9 @@ class Stages:
         return self.space.map("trials", [quiz.record for quiz in quizzes], work, Trial, shard=32)
 
     def _store_margins(self, quizzes: list[Quiz], trials: list[Trial]) -> None:
-        points = passage_points(self.skimmer, trials, _golds(quizzes))
+        records, plain = [quiz.record for quiz in quizzes], Setting(self.reader.precision)
+        full = outcomes_of(self.reader, records, self.space, "trials in full", plain)
+        points = passage_points(self.skimmer, trials, full, _golds(quizzes))
         calibration = self.skimmer.description.calibration
         self._store(
             msgspec.structs.replace(

@@ -8,7 +8,7 @@ class PassagePoint(msgspec.Struct, frozen=True):
 
     margin: float
     saving: float  # full FLOPs over FLOPs spent, with about a dozen passages
-    loss: float  # against skimming them all, not the stock model; negative where relevance gains
+    loss: float  # against reading them all in full; negative where relevance gains
     interval: tuple[float, float]  # 95%
     bound: float  # what stopping may add to the threshold's loss; see `passage_points`
 

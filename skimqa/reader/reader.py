@@ -21,7 +21,7 @@ from skimqa.engine.adapter import Adapter
 from skimqa.engine.checks import check_count
 from skimqa.engine.precision import DTYPES, resolve_device
 from skimqa.reader.dial import Dial, Setting, Skim
-from skimqa.reader.jobs import JobMaker
+from skimqa.reader.jobs import Job, JobMaker
 from skimqa.reader.loading import check_usable, load_model
 from skimqa.reader.points import OperatingPoint
 from skimqa.reader.ranking import MultiPassage
@@ -185,6 +185,12 @@ class Reader:
     def results(
         self, records: list[Record], setting: Setting, top_k: int = 1, allow_no_answer: bool = False
     ) -> Iterator[Result]:
+        return (result for _, result in self.finished(records, setting, top_k, allow_no_answer))
+
+    def finished(
+        self, records: list[Record], setting: Setting, top_k: int = 1, allow_no_answer: bool = False
+    ) -> Iterator[tuple[Job, Result]]:
+        """Each result with its job, whose windows tell what was read."""
         check_count("top_k", top_k, 1)
         if setting.multi_passage:
             setting.multi_passage.check(records)
@@ -193,7 +199,7 @@ class Reader:
             with self.inference():
                 reading.read(jobs, top_k)
                 results = [reading.result(job, top_k, allow_no_answer) for job in jobs]
-            yield from results
+            yield from zip(jobs, results, strict=True)
 
     def _stock_placement(
         self, precision: str, device: str | torch.device | None
