@@ -1,6 +1,8 @@
+import itertools
 import os
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -25,6 +27,8 @@ def reader_of(family, **changes):
 
 def read(reader, runner, policy=None, items=ITEMS):
     if isinstance(runner, str):
+        if runner != "stock" and not reader.encoder.is_plain:
+            pytest.skip("this family runs on its own modules only")
         stock = runner == "stock"
         runner = StockRunner(reader.encoder) if stock else PackedRunner(reader.encoder, runner, CPU)
     towers = tiny.unread_windows(reader, items)
@@ -52,22 +56,29 @@ def test_without_skimming_logits_match_the_stock_model(family, runner):
         torch.testing.assert_close(tower.output, stock_logits(reader, item), **CLOSE)
 
 
+def masked_logits(reader, item, tower):
+    """The model's own forward, with the tokens that `DropByToken` drops barred as keys."""
+    alive, heights = np.ones(len(tower.ids), bool), itertools.count()
+
+    def bar(_layer, args, kwargs):
+        if height := next(heights):
+            alive[tower.context] &= tower.ids[tower.context] % 4 != height
+        own = kwargs.pop("attention_mask") if len(args) == 1 else args[1]
+        mask = torch.tensor(alive).expand(1, 1, len(alive), -1)
+        return (args[0], mask if own is None else mask & own.bool(), *args[2:]), kwargs
+
+    with ExitStack() as hooks:
+        for layer in set(reader.encoder.layers):
+            hooks.enter_context(layer.register_forward_pre_hook(bar, with_kwargs=True))
+        return stock_logits(reader, item), alive
+
+
 @pytest.mark.parametrize("runner", ["stock", "fp32"])
 def test_dropping_equals_masking(family, runner):
     reader = reader_of(family)
     for item, tower in zip(ITEMS, read(reader, runner, tiny.DropByToken()), strict=True):
         assert len(tower.positions) < len(tower.ids)
-        alive, handles = np.ones(len(tower.ids), bool), []
-        for height, layer in enumerate(reader.encoder.layers):
-            if height:
-                alive[tower.context] &= tower.ids[tower.context] % 4 != height
-            mask = torch.tensor(alive).expand(1, 1, len(alive), -1)
-            handles.append(
-                layer.register_forward_pre_hook(lambda _, a, mask=mask: (a[0], mask, *a[2:]))
-            )
-        masked = stock_logits(reader, item)
-        for handle in handles:
-            handle.remove()
+        masked, alive = masked_logits(reader, item, tower)
         assert tower.positions.tolist() == np.flatnonzero(alive).tolist()
         torch.testing.assert_close(tower.output, masked[alive], **CLOSE)
 
@@ -79,7 +90,7 @@ def test_both_runners_and_the_hooks_agree(family, kind):
     with skimming(reader.model, policy) as trace, torch.no_grad():
         out = reader.model(**tiny.encoded(reader.tokenizer, ITEMS))
     hooked = torch.stack([out.start_logits, out.end_logits], 2)
-    stock, fast = read(reader, "stock", policy), read(reader, "fp32", policy)
+    stock, fast = read(reader, "stock", policy), read(reader, reader.runner_for("fp32"), policy)
     assert trace.flops < trace.full_flops
     for row, towers in enumerate(zip(stock, fast, trace.towers, strict=True)):
         assert len({tuple(tower.depths()) for tower in towers}) == 1
@@ -115,8 +126,11 @@ def test_the_ledger_equals_torchs_count_of_the_work_done(family):
     with FlopCounterMode(display=False) as counter:
         (tower,) = read(reader, "stock", tiny.DropByToken(), ITEMS[:1])
     assert tower.flops == counter.get_total_flops()
+    with FlopCounterMode(display=False) as counter:
+        stock_logits(reader, ITEMS[0])
     (whole,) = read(reader, "stock", None, ITEMS[:1])
     assert tower.flops < whole.flops == reader.encoder.shape.full_flops(len(whole.ids))
+    assert whole.flops == counter.get_total_flops()
 
 
 @pytest.mark.parametrize("precision", ["bf16", "int8"])

@@ -40,6 +40,8 @@ def test_hooks_leave_no_trace(family, fails):
 @pytest.mark.parametrize("side", ["left", "right"])
 @pytest.mark.parametrize("attention", ["eager", "sdpa"])
 def test_keeping_everything_gives_the_stock_logits(family, attention, side):
+    if attention == "sdpa" and "deberta" in family:
+        pytest.skip("DeBERTa has eager attention only")
     model = tiny.model(family, attn_implementation=attention)
     batch = tiny.encoded(tiny.tokenizer(family), ITEMS, padding_side=side)
     expected, real = model(**batch).end_logits, batch["attention_mask"].bool()
@@ -64,12 +66,12 @@ def test_layers_get_shorter_input_while_logits_keep_their_shape_and_gradients_fl
 
 
 @pytest.mark.parametrize("halted", [1, 4])
-def test_rows_can_be_halted_even_all_of_them(halted):
+def test_rows_can_be_halted_even_all_of_them(family, halted):
     class Halt(Policy):
         def keep(self, pack):
             return pack.owners >= halted if pack.height == 2 else None
 
-    model, batch = tiny.model(), tiny.encoded(tiny.tokenizer(), ITEMS)
+    model, batch = tiny.model(family), tiny.encoded(tiny.tokenizer(family), ITEMS)
     with skimming(model, Halt()) as trace:
         logits = model(**batch).start_logits
     assert [tower.height for tower in trace.towers] == [2] * halted + [4] * (4 - halted)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 import transformers as hf
 from tokenizers import ByteLevelBPETokenizer
+from tokenizers.processors import TemplateProcessing
 
 from skimqa import Policy
 from skimqa.blockskim import BlockHeads
@@ -19,6 +20,41 @@ from skimqa.reader.reader import as_records
 
 PARAGRAPHS = TEXT.strip().split("\n\n")
 WORDS = sorted({word.strip(".,") for word in TEXT.split()})
+
+_XLM_R = "XLMRobertaTokenizer", "<s> <pad> </s> <unk> <mask>"
+_DEBERTA = "DebertaV2Tokenizer", "[PAD] [CLS] [SEP] [UNK] [MASK]"
+_UNIGRAMS = {
+    "xlm-roberta": _XLM_R,
+    "minilm": _XLM_R,
+    "camembert": ("CamembertTokenizer", "<s>NOTUSED <pad> </s>NOTUSED <unk> <s> </s> <mask>"),
+    "albert": ("AlbertTokenizer", "<pad> <unk> [CLS] [SEP] [MASK]"),
+    "deberta-v2": _DEBERTA,
+    "deberta-v3": _DEBERTA,
+}
+_OFFSET_POSITIONS = {"max_position_embeddings": 514, "type_vocab_size": 1}
+_DISENTANGLED = {
+    "relative_attention": True,
+    "position_buckets": 32,
+    "pos_att_type": ["p2c", "c2p"],
+    "norm_rel_ebd": "layer_norm",
+    "position_biased_input": False,
+}
+# Each family's config beside the common sizes, after its best-known checkpoints.
+FAMILIES = {
+    "bert": {},
+    "roberta": _OFFSET_POSITIONS,
+    "xlm-roberta": _OFFSET_POSITIONS,
+    "camembert": _OFFSET_POSITIONS,
+    "distilbert": {},
+    "electra": {"embedding_size": 16},
+    "minilm": {"model_type": "bert", "num_attention_heads": 8},  # BERT with XLM-R's tokenizer
+    "albert": {"embedding_size": 16, "num_hidden_groups": 2},
+    "deberta-v2": _DISENTANGLED | {"conv_kernel_size": 3, "type_vocab_size": 2},
+    "deberta-v3": _DISENTANGLED | {"model_type": "deberta-v2", "share_att_key": True},
+    "modernbert": {"local_attention": 16, "pad_token_id": 1}
+    | dict.fromkeys(["bos_token_id", "cls_token_id"], 0)
+    | dict.fromkeys(["eos_token_id", "sep_token_id"], 2),
+}
 
 
 @cache
@@ -34,10 +70,17 @@ def tokenizer(family="bert"):
     letters = list(string.ascii_letters + string.digits + string.punctuation)
     if family == "roberta":
         return hf.RobertaTokenizer(*_byte_pairs())
-    if family == "xlm-roberta":
-        pieces = [(special, 0.0) for special in ("<s>", "<pad>", "</s>", "<unk>", "<mask>")]
+    if family == "modernbert":  # byte pairs in BERT's template
+        backend = hf.RobertaTokenizer(*_byte_pairs()).backend_tokenizer
+        ends = [("<s>", 0), ("</s>", 2)]
+        backend.post_processor = TemplateProcessing("<s> $A </s>", "<s> $A </s> $B </s>", ends)
+        specials = {"cls_token": "<s>", "sep_token": "</s>", "pad_token": "<pad>"}
+        return hf.PreTrainedTokenizerFast(tokenizer_object=backend, **specials)
+    if family in _UNIGRAMS:
+        kind, specials = _UNIGRAMS[family]
+        pieces = [(special, 0.0) for special in specials.split()]
         pieces += [("▁" + word, -3.0) for word in WORDS] + [(c, -9.0) for c in ["▁", *letters]]
-        return hf.XLMRobertaTokenizer(vocab=pieces)
+        return getattr(hf, kind)(vocab=pieces, do_lower_case=False)
     pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *WORDS]
     pieces = dict.fromkeys(pieces + [f"##{letter}" for letter in letters])
     kind = hf.DistilBertTokenizer if family == "distilbert" else hf.BertTokenizer
@@ -48,12 +91,9 @@ def model(family="bert", seed=0, **changes):
     settings = {"vocab_size": 1500, "num_hidden_layers": 4, "num_attention_heads": 4}
     settings |= {"hidden_size": 32, "initializer_range": 0.2, "max_position_embeddings": 512}
     settings["hidden_dim" if family == "distilbert" else "intermediate_size"] = 64
-    if family == "electra":
-        settings["embedding_size"] = 16
-    if "roberta" in family:
-        settings |= {"max_position_embeddings": 514, "type_vocab_size": 1}
+    settings |= {"model_type": family} | FAMILIES.get(family, {})
     torch.manual_seed(seed)
-    config = hf.AutoConfig.for_model(family, **settings | changes)
+    config = hf.AutoConfig.for_model(**settings | changes)
     made = hf.AutoModelForQuestionAnswering.from_config(config).eval()
     with torch.no_grad():  # zero biases and unit norms would hide a forgotten one
         for weight in made.parameters():

@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 from weakref import WeakSet
 
@@ -14,7 +13,7 @@ import torch
 
 from skimqa.engine.families import Encoder
 from skimqa.engine.policy import Policy, after_layer
-from skimqa.engine.stock import attention_mask, watching_attention
+from skimqa.engine.stock import hidden_of, watching_attention
 from skimqa.engine.towers import Indices, Pack, Tower
 
 DROPPED_LOGIT = -1e4  # far below any real logit, and finite in fp16
@@ -49,12 +48,14 @@ def skimming(model: Any, policy: Policy) -> Iterator[Trace]:
         hold(
             encoder.model.base_model.register_forward_pre_hook(ours(hooks.start), with_kwargs=True)
         )
-        for index, layer in enumerate(encoder.layers):
-            seen = None
-            if policy.wants_attention(index + 1):
-                seen = hold(watching_attention(encoder.parts[index], encoder.shape.heads))
-            hold(layer.register_forward_pre_hook(ours(partial(hooks.before, index))))
-            hold(layer.register_forward_hook(ours(partial(hooks.after, index, seen))))
+        for layer in dict.fromkeys(encoder.layers):  # ALBERT calls one layer again and again
+            hold(layer.register_forward_pre_hook(ours(hooks.before), with_kwargs=True))
+        ends = [encoder.convolution or encoder.layers[0], *encoder.layers[1:]]
+        for end in dict.fromkeys(ends):
+            hold(end.register_forward_hook(ours(hooks.after)))
+        if encoder.convolution:
+            hold(encoder.convolution.register_forward_pre_hook(ours(hooks.before_convolution)))
+        hold(hooks.watch)
         hold(encoder.span_head.register_forward_hook(ours(hooks.bar_dropped)))
         yield hooks.trace
 
@@ -65,6 +66,8 @@ class _Hooks:
     def __init__(self, encoder: Encoder, policy: Policy) -> None:
         self.encoder, self.policy, self.trace = encoder, policy, Trace()
         self.signature = inspect.signature(encoder.model.base_model.forward)
+        self.watch = ExitStack()  # holds the hooks on the attention of the layer that is running
+        self.seen: list[torch.Tensor] = []
 
     def start(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         model = self.encoder.model
@@ -76,7 +79,7 @@ class _Hooks:
             raise ValueError("skimming() needs input_ids, and an attention_mask of the same shape.")
         rows = ids.cpu().numpy().astype(np.int64)
         real = np.ones(rows.shape, bool) if mask is None else mask.cpu().numpy() != 0
-        self.batch_shape = rows.shape
+        self.batch_shape, self.calls = rows.shape, 0
         self.trace.towers = [_tower(row[used]) for row, used in zip(rows, real, strict=True)]
         # Where each tower's tokens stand in the flattened batch.
         self.places = {
@@ -88,32 +91,43 @@ class _Hooks:
         places = [self.places[tower][tower.positions] for tower in towers]
         return torch.from_numpy(np.concatenate([np.empty(0, np.int64), *places])).to(device)
 
-    def before(self, index: int, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        hidden = args[0]
+    def before(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+        hidden, encoder, index = args[0], self.encoder, self.calls
         if index == 0:
             towers = self.trace.towers
             self.pack = Pack(towers, hidden.flatten(0, 1)[self._live_places(towers, hidden.device)])
-            self.pack.charge(map(self.encoder.shape.embedding_flops, self.pack.lengths))
-        if not self.pack.towers:  # the model's loop cannot be stopped, nor take an empty batch
-            return hidden[:1, :1], None, *args[2:]
-        return self.pack.padded(self.pack.hidden), attention_mask(self.pack), *args[2:]
+            self.pack.charge(map(encoder.shape.embedding_flops, self.pack.lengths))
+        pack = self.pack
+        if not pack.towers:  # the model's loop cannot be stopped, nor take an empty batch
+            nothing = np.zeros(1, np.int64)
+            pack = Pack([Tower(nothing, nothing, range(0))], hidden[0, :1])
+        elif self.policy.wants_attention(index + 1):
+            watching = watching_attention(encoder.parts[index], encoder.shape.heads)
+            self.seen = self.watch.enter_context(watching)
+        mask, keywords = encoder.layer_arguments(index, pack)
+        others = {name: value for name, value in kwargs.items() if name != "attention_mask"}
+        return (pack.padded(pack.hidden), mask, *args[2:]), others | keywords
 
-    def after(
-        self, index: int, seen: list[torch.Tensor] | None, _args: Any, output: torch.Tensor
-    ) -> torch.Tensor:
-        pack, shape = self.pack, self.encoder.shape
+    def before_convolution(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        return self.pack.padded(self.pack.hidden), args[1], self.pack.slots.long()
+
+    def after(self, _args: Any, output: Any) -> Any:
+        pack, shape, seen = self.pack, self.encoder.shape, self.seen
+        self.calls, self.seen = self.calls + 1, []
+        self.watch.close()
         if pack.towers:
-            pack.hidden = pack.unpadded(output)
+            pack.hidden = pack.unpadded(hidden_of(output))
             pack.queries_keys = (pack.unpadded(seen[0]), pack.unpadded(seen[1])) if seen else None
             self.pack = pack = after_layer(pack, self.policy, shape)
-        if index + 1 < shape.depth:
+        if self.calls < shape.depth:
             return output
         pack.charge(map(shape.span_head_flops, pack.lengths))
         self.trace.flops += sum(tower.flops for tower in self.trace.towers)
         self.trace.full_flops += sum(shape.full_flops(len(t.ids)) for t in self.trace.towers)
         spread = pack.hidden.new_zeros(*self.batch_shape, shape.width)
         places = self._live_places(pack.towers, spread.device)
-        return spread.flatten(0, 1).index_copy(0, places, pack.hidden).view_as(spread)
+        spread = spread.flatten(0, 1).index_copy(0, places, pack.hidden).view_as(spread)
+        return (spread, *output[1:]) if isinstance(output, tuple) else spread
 
     def bar_dropped(self, _args: Any, logits: torch.Tensor) -> torch.Tensor:
         live = torch.zeros(logits.shape[:2].numel(), 1, dtype=torch.bool, device=logits.device)

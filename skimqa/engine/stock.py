@@ -11,30 +11,28 @@ from skimqa.engine.families import Encoder, LayerParts
 from skimqa.engine.towers import Pack, Tower
 
 
-def attention_mask(pack: Pack) -> torch.Tensor:
-    """(towers, 1, longest, longest) to add to the scores. Both eager and sdpa take this form."""
-    count, longest = pack.slots.shape
-    barred = pack.hidden.new_zeros(count, longest)
-    barred.masked_fill_(~pack.slots, torch.finfo(barred.dtype).min)
-    return barred[:, None, None, :].expand(count, 1, longest, longest)
-
-
 @contextmanager
 def watching_attention(parts: LayerParts, heads: int) -> Iterator[list[torch.Tensor]]:
     """Collects the queries and keys, (batch, length, heads, head size), that this thread computes.
 
-    These give attention before dropout, under any attention implementation.
+    These give attention before dropout, under any attention implementation, less the terms for
+    relative positions that DeBERTa and ModernBERT add.
     """
-    seen, thread = [torch.empty(0)] * 2, threading.get_ident()
-    with ExitStack() as hooks:
-        for slot, module in enumerate((parts.query, parts.key)):
+    seen: list[torch.Tensor] = []
+    thread = threading.get_ident()
 
-            def note(_module: Any, _inputs: Any, output: torch.Tensor, slot: int = slot) -> None:
-                if threading.get_ident() == thread:
-                    seen[slot] = output.unflatten(-1, (heads, -1))
+    def note(_module: Any, _inputs: Any, output: torch.Tensor) -> None:
+        if threading.get_ident() == thread and len(seen) < 2:  # later calls project positions
+            pieces = output.chunk(3, -1)[:2] if parts.query is parts.key else [output]
+            seen.extend(piece.unflatten(-1, (heads, -1)) for piece in pieces)
 
-            hooks.enter_context(module.register_forward_hook(note))
+    with parts.query.register_forward_hook(note), parts.key.register_forward_hook(note):
         yield seen
+
+
+def hidden_of(output: torch.Tensor | tuple[torch.Tensor, Any]) -> torch.Tensor:
+    """Some layers return their attention too."""
+    return output[0] if isinstance(output, tuple) else output
 
 
 class StockRunner:
@@ -51,14 +49,22 @@ class StockRunner:
         return encoder.projection(hidden[0]) if encoder.projection else hidden[0]
 
     def layer(self, pack: Pack, with_attention: bool) -> None:
-        layer, parts = self.encoder.layers[pack.height], self.encoder.parts[pack.height]
+        encoder, index, batch = self.encoder, pack.height, pack.padded(pack.hidden)
+        mask, keywords = encoder.layer_arguments(index, pack)
         with ExitStack() as stack:
             if with_attention:
-                seen = stack.enter_context(watching_attention(parts, self.shape.heads))
-            pack.hidden = pack.unpadded(layer(pack.padded(pack.hidden), attention_mask(pack)))
+                seen = stack.enter_context(
+                    watching_attention(encoder.parts[index], self.shape.heads)
+                )
+            output = hidden_of(encoder.layers[index](batch, mask, **keywords))
+        if index == 0 and encoder.convolution:
+            output = encoder.convolution(batch, output, pack.slots.long())
+        pack.hidden = pack.unpadded(output)
         if with_attention:
             pack.queries_keys = pack.unpadded(seen[0]), pack.unpadded(seen[1])
 
     def finish(self, pack: Pack) -> torch.Tensor:
-        logits: torch.Tensor = self.encoder.span_head(pack.hidden)
+        logits = pack.hidden
+        for module in self.encoder.head:
+            logits = module(logits)
         return logits.float().cpu()

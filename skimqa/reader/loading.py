@@ -2,11 +2,15 @@
 
 import os
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from skimqa.engine import Encoder
-from skimqa.engine.families import check_supported
+from skimqa.engine.families import Opaque, cannot_skim, view_of
+from skimqa.engine.precision import DTYPES, resolve_device
 from skimqa.reader.fingerprint import fingerprint
 from skimqa.reader.skimmer import DESCRIPTION_FILE, Skimmer, read_description
 
@@ -18,23 +22,45 @@ _UNTRAINED = (
 )
 
 
-def load_model(name: str | os.PathLike[str], **hub_options: Any) -> tuple[Any, Any]:
-    import torch
-    from transformers import AutoConfig, AutoModelForQuestionAnswering, AutoTokenizer
+def load_model(
+    name: str | os.PathLike[str], tokenizer: Any = None, **hub_options: Any
+) -> tuple[Any, Any]:
+    """The model, and its own tokenizer unless another is given or named."""
+    from transformers import (
+        MODEL_FOR_QUESTION_ANSWERING_MAPPING,
+        AutoConfig,
+        AutoModelForQuestionAnswering,
+    )
 
     name, options = os.fspath(name), {"trust_remote_code": False, **hub_options}
     if (os.path.isabs(name) or name.startswith(".")) and not os.path.isdir(name):
         raise FileNotFoundError(f"No model folder at {name}.")
     config = AutoConfig.from_pretrained(name, **options)
-    check_supported(config)
+    if type(config) not in MODEL_FOR_QUESTION_ANSWERING_MAPPING:
+        raise ValueError(f"{name} is of type {config.model_type!r}, which answers no questions.")
     model, report = AutoModelForQuestionAnswering.from_pretrained(
         name, config=config, dtype=torch.float32, output_loading_info=True, **options
     )
     if missing := sorted(report["missing_keys"]):
-        if any("qa_outputs" in key for key in missing):
+        if any(key.startswith(("qa_outputs", "classifier")) for key in missing):
             raise ValueError(_UNTRAINED.format(name))
         raise ValueError(f"{name} lacks {len(missing)} of its weights, such as {missing[0]}.")
-    return model, AutoTokenizer.from_pretrained(name, **options)
+    return model, load_tokenizer(name if tokenizer is None else tokenizer, **options)
+
+
+def load_tokenizer(source: Any, **hub_options: Any) -> Any:
+    from transformers import AutoTokenizer
+
+    if not isinstance(source, str | os.PathLike):
+        return source
+    return AutoTokenizer.from_pretrained(source, **{"trust_remote_code": False, **hub_options})
+
+
+def place(model: Any, reader_options: Mapping[str, Any]) -> None:
+    """Moves and converts a model that we loaded, if it is to run on its own modules."""
+    if reader_options.get("runner") == "stock" or not view_of(model).is_plain:
+        dtype = DTYPES.get(reader_options.get("precision", "auto"))
+        model.to(resolve_device(reader_options.get("device")), dtype)
 
 
 def check_usable(encoder: Encoder, tokenizer: Any) -> None:
@@ -42,7 +68,8 @@ def check_usable(encoder: Encoder, tokenizer: Any) -> None:
     name = config.name_or_path or "The model"
     saved_for_qa = any("QuestionAnswering" in kind for kind in config.architectures or [])
     # transformers gives a head that the checkpoint lacks a bias of exactly zero.
-    if config.architectures and not saved_for_qa and not encoder.span_head.bias.any():
+    bias = getattr(encoder.span_head, "bias", None)
+    if config.architectures and not saved_for_qa and bias is not None and not bias.any():
         raise ValueError(_UNTRAINED.format(name))
     # transformers builds an empty tokenizer for a folder that has none.
     if len(tokenizer) <= len(tokenizer.all_special_ids):
@@ -51,6 +78,7 @@ def check_usable(encoder: Encoder, tokenizer: Any) -> None:
 
 def matching_skimmer(encoder: Encoder, source: Skimmer | str | os.PathLike[str]) -> Skimmer:
     """The skimmer that the user named, if it was fitted for these weights."""
+    encoder.check_skimmable()
     skimmer = source if isinstance(source, Skimmer) else Skimmer.from_pretrained(source)
     if set(skimmer.description.fingerprint).isdisjoint(fingerprint(encoder)):
         raise ValueError(
@@ -63,6 +91,14 @@ def matching_skimmer(encoder: Encoder, source: Skimmer | str | os.PathLike[str])
 
 def own_skimmer(encoder: Encoder, warn: bool) -> Skimmer | None:
     """The skimmer in the model's folder, or else the one that ships for its weights."""
+    if isinstance(encoder, Opaque):
+        if warn:
+            warnings.warn(
+                f"{cannot_skim(encoder.model.config)} Text is read in full; pass skim=False to "
+                "silence this.",
+                stacklevel=4,
+            )
+        return None
     name, own = encoder.model.config.name_or_path, set(fingerprint(encoder))
     beside = [Path(name)] if name and Path(name, DESCRIPTION_FILE).is_file() else []
     shipped = sorted(path.parent for path in SHIPPED.glob(f"*/{DESCRIPTION_FILE}"))

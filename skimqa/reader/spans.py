@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,9 @@ from skimqa.reader.windows import Window
 # score is a fixed curve of the span's own logit. The curve suits SQuAD readers in general.
 _EVEN_ODDS_LOGIT, _LOGIT_SCALE = 4.0, 5.0
 _OUTER_PUNCTUATION = " .,;:!?\"'()"
+
+# Like `best_answers`: windows, top_k, the most tokens in an answer, and whether it may abstain.
+Decoder = Callable[[list[Window], int, int, bool], list[Answer]]
 
 
 class Span(NamedTuple):
@@ -56,6 +59,17 @@ def spans(window: Window, longest: int) -> Iterator[Span]:
     logits, _ = _span_logits(window, longest)
     order = np.argsort(-logits, axis=None, kind="stable")
     yield from map(span, map(int, order[1 : np.isfinite(logits).sum()]))
+
+
+def spans_apart(window: Window, longest: int) -> Iterator[Span]:
+    """Like `spans`, without those that share a token with a better one."""
+    logits, starts = _span_logits(window, longest)
+    ends = starts[:, None] + np.arange(logits.shape[1])
+    while (logit := float(logits.max(initial=-np.inf))) > -np.inf:
+        row, extra = divmod(int(logits.argmax()), logits.shape[1])
+        span = Span(logit, window, int(starts[row]), int(ends[row, extra]))
+        yield span
+        logits[(starts[:, None] <= span.last) & (ends >= span.first)] = -np.inf
 
 
 def best_logit(window: Window, longest: int) -> float:

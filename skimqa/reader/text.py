@@ -38,6 +38,7 @@ class TextEncoder:
                 f"{type(tokenizer).__name__} gives no character offsets. Use a fast tokenizer."
             )
         self.backend = Tokenizer.from_str(backend.to_str())
+        self.typed = "token_type_ids" in tokenizer.model_input_names
         self.backend.no_truncation()
         self.backend.no_padding()
         self.backend.encode_special_tokens = True  # a literal "</s>" is text

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import regex
 
 from skimqa.engine import Tower
 from skimqa.engine.checks import check_count
@@ -14,6 +15,7 @@ from skimqa.reader.text import Tokens
 DEFAULT_WINDOW, DEFAULT_STRIDE = 384, 128
 # Where windows are chosen among, shorter ones mean less to read around the answer.
 _SHORT_TEXT, SHORT_OVERLAP = 160, 48
+_GRAPHEME, _LONGEST_GRAPHEME = regex.compile(r"\X"), 32
 
 
 @dataclass(eq=False)
@@ -44,23 +46,40 @@ class Window(Tower):
         return self.context[inside[0]], self.context[inside[-1]]
 
     def characters(self, start: int, end: int) -> tuple[int, int]:
-        """The characters from tower position `start` to `end` inclusive, less outer white space."""
+        """The characters from tower position `start` to `end` inclusive; see `exact_span`."""
         shift, offsets = self.first - self.context.start, self.source.offsets
         low, high = int(offsets[start + shift, 0]), int(offsets[end + shift, 1])
-        text = self.source.text[low:high]
-        low += len(text) - len(text.lstrip())
-        return low, low + len(text.strip())
+        return exact_span(self.source.text, low, high)
+
+
+def exact_span(text: str, low: int, high: int) -> tuple[int, int]:
+    """Less outer white space, and never ending between a letter and its marks or in an emoji."""
+    first, last = max(0, low - _LONGEST_GRAPHEME), high + _LONGEST_GRAPHEME
+    if low < high and not text[first:last].isascii():
+        for start, end in (match.span() for match in _GRAPHEME.finditer(text, first, last)):
+            if start < high and end > low:
+                low, high = min(low, start), max(high, end)
+    span = text[low:high]
+    low += len(span) - len(span.lstrip())
+    return low, low + len(span.strip())
 
 
 class WindowCutter:
     """Makes the windows that `tokenizer(question, context, truncation="only_second", …)` does."""
 
     def __init__(
-        self, backend: Any, model_limit: int, max_seq_len: int | None, stride: int | None
+        self,
+        backend: Any,
+        model_limit: int,
+        max_seq_len: int | None,
+        stride: int | None,
+        typed: bool = True,
     ) -> None:
+        """`typed` says whether the tokenizer hands segment ids to the model."""
         pair = backend.encode("a", "a")
         question, context = (np.flatnonzero([s == i for s in pair.sequence_ids]) for i in (0, 1))
-        ids, self._types = np.array(pair.ids), (pair.type_ids[0], pair.type_ids[-1])
+        ids, types = np.array(pair.ids), np.array(pair.type_ids) * typed
+        self._question_type, self._types = types[question[0]], types[context[-1] :]
         self._opening, self._closing = ids[: question[0]], ids[context[-1] + 1 :]
         self._between = ids[question[-1] + 1 : context[0]]
         self.specials = len(self._opening) + len(self._between) + len(self._closing)
@@ -120,8 +139,8 @@ class WindowCutter:
         ids = np.concatenate([self._opening, question, self._between, text, self._closing])
         stop = len(ids) - len(self._closing)
         start = stop - len(text)
-        types = np.full_like(ids, self._types[1])
-        types[:start] = self._types[0]
+        types = np.full_like(ids, self._types[0])
+        types[:start], types[stop:] = self._question_type, self._types[1:]
         return Window(ids, types, range(start, stop), passage, source, extent.start)
 
 
