@@ -5,39 +5,20 @@ import subprocess
 import sys
 
 import pytest
+import running
 import tiny
+from running import write_lines
 
 from skimqa import Reader
-from skimqa.cli import main
 from skimqa.search import Index
 
 ITEMS = tiny.items(6, seed=3)
-
-
-@pytest.fixture
-def cli(saved, capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(command, *arguments, status=0):
-        model = ["--model", saved / "model", "--skim", saved / "skimmer"]
-        model = [] if command in ("fit", "index") else model
-        capsys.readouterr()
-        with pytest.raises(SystemExit) as end:
-            main([str(word) for word in (command, *model, *arguments)])
-        out, err = capsys.readouterr()
-        assert (end.value.code or 0) == status, err
-        return out if status == 0 else err
-
-    return run
+cli = pytest.fixture(running.cli)
 
 
 @pytest.fixture
 def reader(saved):
     return Reader.from_pretrained(saved / "model", skim=saved / "skimmer")
-
-
-def write_lines(path, items):
-    path.write_text("".join(json.dumps(item) + "\n" for item in items))
 
 
 def test_ask_names_the_file_and_shows_the_sentence(cli, tmp_path):
@@ -73,7 +54,6 @@ def test_predict_writes_a_line_for_each_question_in_order(cli, reader, tmp_path)
         place = {"start": best.start, "end": best.end, "passage": 0}
         assert line == {"id": str(number), "answer": best.text, "score": best.score, **place}
     assert (last["id"], last["answer"], last["start"]) == ("x", "", None)
-    assert "--overwrite" in cli("predict", "in.jsonl", "--out", "new/out.jsonl", status=1)
     assert "itself" in cli("predict", "in.jsonl", "--out", "in.jsonl", "--overwrite", status=1)
     cli("predict", "in.jsonl", "--out", "new/out.jsonl", "--overwrite", "--limit", 2)
     assert len((tmp_path / "new/out.jsonl").read_text().splitlines()) == 2

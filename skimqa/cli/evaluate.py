@@ -35,7 +35,7 @@ def evaluate(
         began = perf_counter()
         records = with_retrieved(records, search)
         retrieval["retrieval_seconds"] = perf_counter() - began
-    reader = options.reader()
+    team, reader = options.team(), options.reader()
     from skimqa import Reader, measure
 
     full = None
@@ -48,8 +48,11 @@ def evaluate(
         full=full,
         allow_no_answer=allow_no_answer,
         show_progress_bar=wants_progress(),
+        team=team,
     )
-    report |= retrieval
+    if not team.leads:
+        return
+    report |= retrieval | {"model": options.model, "data": data}
     if as_json:
         print_json(report)
     else:

@@ -1,7 +1,9 @@
 """The options that commands share."""
 
 import functools
+import importlib.util
 import inspect
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
@@ -15,8 +17,14 @@ from skimqa.data import Record, read_records
 
 if TYPE_CHECKING:
     from skimqa import Reader
+    from skimqa.measure import Team
 
-Data = Annotated[Path, Argument(help="SQuAD JSON or JSON lines, plain or gzipped.")]
+Data = Annotated[
+    str,
+    Argument(
+        help="A JSON, JSON lines, CSV, TSV or Parquet file; a `datasets` folder; or Hub NAME:SPLIT."
+    ),
+]
 Limit = Annotated[int | None, Option(min=1, help="Use only the first questions.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 NoAnswer = Annotated[bool, Option("--allow-no-answer", help="Let an empty answer win.")]
@@ -30,6 +38,18 @@ class RunOptions:
     max_seq_len: Annotated[int | None, Option(help="Window, in tokens.  [default: 384]")] = None
     stride: Annotated[int | None, Option(help="Overlap of windows.  [default: 128]")] = None
     max_answer_len: Annotated[int, Option(help="Longest answer, in tokens.")] = 30
+    plugin: Annotated[
+        list[Path] | None, Option(help="Run this Python file, for its policies; repeatable.")
+    ] = None
+
+    def __post_init__(self) -> None:
+        for path in self.plugin or ():
+            name = f"skimqa_plugin_{path.stem}"
+            spec = importlib.util.spec_from_file_location(name, path)
+            if not (spec and spec.loader):
+                raise ValueError(f"--plugin takes a .py file, not {path}.")
+            sys.modules[name] = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(sys.modules[name])
 
     def prepare(self) -> dict[str, Any]:
         """Set up this process, and give the keywords that `Reader` and `fit` both take."""
@@ -42,6 +62,11 @@ class RunOptions:
             torch.set_num_threads(self.threads)
         names = ("device", "max_seq_len", "stride", "max_answer_len")
         return {name: getattr(self, name) for name in names}
+
+    def team(self) -> "Team":
+        from skimqa.measure import Team
+
+        return Team.launched(self.device)
 
 
 @dataclass
@@ -81,5 +106,5 @@ def with_options(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def load_records(data: Path, limit: int | None, keep_text: bool = True) -> list[Record]:
+def load_records(data: str, limit: int | None, keep_text: bool = True) -> list[Record]:
     return list(islice(read_records(data, keep_text=keep_text), limit))

@@ -1,21 +1,27 @@
 """`skimqa predict`"""
 
-import json
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain, combinations, islice
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from skimqa.cli import options as shared
-from skimqa.cli.retrieval import SearchOptions, source_of, with_retrieved
+from skimqa.cli.retrieval import SearchOptions, source_of
 from skimqa.cli.terminal import note, print_json, wants_progress
+from skimqa.data import Record, read_records
 
 
 @shared.with_options
 def predict(
     options: SearchOptions,
     data: shared.Data,
-    out: Annotated[Path, Option(help="The JSON lines file to write.")],
+    out: Annotated[Path, Option(help="The JSON lines file to write, or to carry on.")],
+    squad_out: Annotated[
+        Path | None, Option(help="Also write the official SQuAD predictions file here.")
+    ] = None,
     limit: shared.Limit = None,
     allow_no_answer: shared.NoAnswer = False,
     overwrite: shared.Overwrite = False,
@@ -23,36 +29,67 @@ def predict(
 ) -> None:
     """Write one JSON line per question: id, answer, score, start, end, passage.
 
-    With --index, passage is the rank from 0, start and end count within that passage, and a
-    source field says where the answer stands in the corpus.
+    Run it again to resume. With --index, passage is the rank from 0, start and end count within
+    that passage, and a source field says where the answer stands in the corpus.
     """
     from tqdm.auto import tqdm
 
+    _check_apart({"DATA": Path(data), "--out": out, "--squad-out": squad_out})
+    if squad_out and out.exists() and not out.is_file():
+        raise ValueError("--squad-out is made from --out, which must then be a file.")
     search = options.search()
-    records = shared.load_records(data, limit, keep_text=not search)
-    if out.exists() and out.samefile(data):
-        raise ValueError(f"--out names the data file itself, {data}.")
-    if out.is_file() and out.stat().st_size and not overwrite:
-        raise FileExistsError(f"{out} exists. Choose another file, or pass --overwrite.")
-    if search:
-        records = with_retrieved(records, search)
-    reader = options.reader()
-    reader.jobs.check(records)
-    results = reader.results(records, reader.setting(), allow_no_answer=allow_no_answer)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with out.open("w", encoding="utf-8", buffering=1) as file:
-        bar = tqdm(records, unit="question", disable=not wants_progress())
-        for record, result in zip(bar, results, strict=True):
-            line = {"answer": "", "score": 0.0, "start": None, "end": None, "passage": None}
-            source = None
-            if result.answers:
-                best = result.answers[0]
-                values = (best.text, best.score, best.start, best.end, best.passage)
-                line = dict(zip(line, values, strict=True))
-                source = source_of(best, record.passages or ()) if search else None
-            retrieved = {"source": source} if search else {}
-            file.write(json.dumps({"id": record.id, **line, **retrieved}) + "\n")
+    records = islice(read_records(data, keep_text=not search), limit)
+    first = next(records)  # a wrong file is refused before the model loads, or `out` is emptied
+    team, reader = options.team(), options.reader()
+    from skimqa.measure import Log, environment, identity
+    from skimqa.measure.predictions import prediction, write_squad
+
+    def answer(chunk: list[Record]) -> Iterator[dict[str, Any]]:
+        if search:
+            chunk = [replace(record, passages=tuple(search(record.question))) for record in chunk]
+        results = reader.ask_many(chunk, allow_no_answer=allow_no_answer)
+        for record, result in zip(chunk, results, strict=True):
+            line = prediction(record, result)
+            if search:
+                passages = record.passages or ()
+                line["source"] = source_of(result.answers[0], passages) if result.answers else None
+            yield line
+
+    settings = identity(reader) | _index_identity(options) | {"allow_no_answer": allow_no_answer}
+    about = {"model": options.model, "data": data, **environment(reader.device)}
+    log, done = Log(out, settings, about, overwrite), 0
+    with tqdm(unit="question", total=limit, disable=not (wants_progress() and team.leads)) as bar:
+        try:
+            for done in log.fill(chain([first], records), answer, team):
+                bar.update(done - bar.n)
+        except (ValueError, OSError) as error:
+            if not done:
+                raise
+            kept = f"{out} keeps the first {done} answers; run the same command again to go on."
+            raise ValueError(f"{str(error).rstrip('.')}. {kept}") from None
+    if not team.leads:
+        return
+    if squad_out:
+        write_squad(out, squad_out, overwrite)
     if as_json:
-        print_json({"questions": len(records), "out": str(out)})
+        print_json({"questions": done, "resumed": log.resumed, "out": str(out)})
     else:
-        note(f"wrote {len(records)} answers to {out}")
+        earlier = f", after the {log.resumed} that it had" if log.resumed else ""
+        note(f"wrote {done - log.resumed} answers to {out}{earlier}")
+
+
+def _check_apart(paths: dict[str, Path | None]) -> None:
+    given = [(name, path) for name, path in paths.items() if path]
+    for (earlier, one), (later, other) in combinations(given, 2):
+        linked = one.is_file() and other.is_file() and one.samefile(other)
+        if linked or one.resolve() == other.resolve():
+            raise ValueError(f"{later} names the file of {earlier} itself, {one}.")
+
+
+def _index_identity(options: SearchOptions) -> dict[str, Any]:
+    if not options.index:
+        return {}
+    from skimqa.measure.provenance import digest
+    from skimqa.search.folder import MANIFEST
+
+    return {"index": digest((options.index / MANIFEST).read_bytes()), "passages": options.passages}

@@ -1,6 +1,26 @@
 """Accuracy, cost and time."""
 
+from skimqa.measure.baselines import RandomBlocks, RandomTowers
 from skimqa.measure.evaluation import evaluate
-from skimqa.measure.timing import Timed, interleaved
+from skimqa.measure.flops import Breakdown, audit_flops, count_flops
+from skimqa.measure.log import Log
+from skimqa.measure.provenance import environment, identity
+from skimqa.measure.team import Team
+from skimqa.measure.timing import Timed, Timing, interleaved, time_systems
 
-__all__ = ["Timed", "evaluate", "interleaved"]
+__all__ = [
+    "Breakdown",
+    "Log",
+    "RandomBlocks",
+    "RandomTowers",
+    "Team",
+    "Timed",
+    "Timing",
+    "audit_flops",
+    "count_flops",
+    "environment",
+    "evaluate",
+    "identity",
+    "interleaved",
+    "time_systems",
+]

@@ -1,14 +1,17 @@
 """A reader's accuracy and cost on a data set, alone or beside full reading."""
 
-from functools import partial
+from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from skimqa.data import Record
+from skimqa.measure.provenance import environment
+from skimqa.measure.team import ALONE, Team
 from skimqa.measure.timing import Timed, interleaved
 from skimqa.metrics import paired_interval, score_answers
-from skimqa.reader import Reader
+from skimqa.reader import Reader, Result
 
 _TURN = 128
 
@@ -20,17 +23,21 @@ def evaluate(
     full: Reader | None = None,
     allow_no_answer: bool = False,
     show_progress_bar: bool = False,
+    team: Team = ALONE,
 ) -> dict[str, Any]:
     """The object that `skimqa eval --json` prints. Accuracy is over the labelled questions."""
-    reader.jobs.check(records)
-    systems = {}
-    for name, system in {"own": reader, "full": full}.items():
-        if system:
-            system.ask("Is it warm?", "A first call prepares the matrix products.")
-            systems[name] = partial(system.ask_many, allow_no_answer=allow_no_answer)
-    timed = interleaved(systems, records, _TURN, show_progress_bar)
+    readers = {"own": reader} | ({"full": full} if full else {})
+    mine, quiet = records[team.index :: team.size], not (show_progress_bar and team.leads)
+
+    def read() -> dict[str, Timed]:
+        systems = {name: _turns(each, mine, allow_no_answer) for name, each in readers.items()}
+        return interleaved(systems, mine, _TURN, not quiet, reader.device)
+
+    shares = team.each(read)
+    timed = {name: _joined([share[name] for share in shares]) for name in readers}
     report, answers, f1 = _summary(records, timed["own"])
     report |= {"precision": reader.precision, "device": str(reader.device)}
+    report["environment"] = environment(reader.device) | {"processes": team.size}
     if full:
         other, full_answers, full_f1 = _summary(records, timed["full"])
         changed = [
@@ -48,6 +55,23 @@ def evaluate(
             "changed": changed,
         }
     return report
+
+
+def _turns(
+    reader: Reader, records: list[Record], allow_no_answer: bool
+) -> Callable[[Sequence[Record]], list[Result]]:
+    """Turns draw on one stream, which checks every question before it reads the first."""
+    reader.ask("Is it warm?", "A first call prepares the matrix products.")
+    results = reader.results(records, reader.setting(), allow_no_answer=allow_no_answer)
+    return lambda turn: list(islice(results, len(turn)))
+
+
+def _joined(shares: list[Timed]) -> Timed:
+    """The processes' outputs in the data's order, and the time of the slowest."""
+    outputs: list[Any] = [None] * sum(len(share.outputs) for share in shares)
+    for index, share in enumerate(shares):
+        outputs[index :: len(shares)] = share.outputs
+    return Timed(outputs, [max(share.seconds for share in shares)])
 
 
 def _summary(records: list[Record], timed: Timed) -> tuple[dict[str, Any], list[str], Any]:
