@@ -10,6 +10,8 @@ import torch
 import transformers
 
 import skimqa
+from skimqa.blockskim import BlockHead
+from skimqa.engine.naming import own_classes, source_digest
 from skimqa.reader import Reader
 from skimqa.reader.fingerprint import fingerprint
 
@@ -31,11 +33,13 @@ def environment(device: torch.device) -> dict[str, Any]:
 def identity(reader: Reader) -> dict[str, Any]:
     """What decides a reader's answers. A model is known by its weights, whatever its name."""
     cutter, skimmer = reader.jobs.cutter, reader.dial.skimmer
+    scorer = own_classes(BlockHead).get(skimmer.heads.settings.kind) if skimmer else None
     return {
         "skimqa": skimqa.__version__,
         "model": fingerprint(reader.encoder)[0],
         "tokenizer": digest(reader.jobs.text.backend.to_str()),
         "skimmer": skimmer and digest(skimmer.description),
+        "scorer code": scorer and source_digest(scorer),
         "operating_point": msgspec.to_builtins(reader.operating_point),
         "precision": reader.precision,
         "max_seq_len": cutter.length,

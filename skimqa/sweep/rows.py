@@ -23,7 +23,7 @@ class _Run:
     """One setting under one fitting seed."""
 
     seed: int | None
-    timing: dict[str, float] | None
+    timing: Row | None
     answers: list[str] = field(default_factory=list)
     costs: Counter[str] = field(default_factory=Counter)
     breakdown: Breakdown | None = None
@@ -113,5 +113,8 @@ def _seeds(runs: list[_Run], scores: dict[str, np.ndarray]) -> Row:
 
 def _times(runs: list[_Run]) -> Row:
     timings = [run.timing for run in runs if run.timing]
-    keys = ("speed_up", "questions_per_second", "median_ms", "p95_ms", "peak_bytes", "timed")
-    return {key: float(np.mean([own[key] for own in timings])) for key in keys} if timings else {}
+    keys = ("speed_up", "questions_per_second", "median_ms", "p95_ms", "peak_bytes")
+    if not timings:
+        return {}
+    means: Row = {key: float(np.mean([own[key] for own in timings])) for key in keys}
+    return means | {"timed_on": timings[0]["timed_on"]}

@@ -68,9 +68,8 @@ def sweep(
     settings |= {"reader": identity(full), "policy code": code}
     team.lead(partial(folder.claim, out, settings, about, overwrite))
 
-    def report(questions: int) -> list[Row]:
+    def report(questions: int, finished: bool = False) -> list[Row]:
         rows = rows_of(stages, records[:questions], shape.full_flops(full.jobs.cutter.length))
-        finished = questions == len(records) and len(stages) > len(fitted)
         folder.write_tables(out, rows := [row | about | {"finished": finished} for row in rows])
         return rows
 
@@ -101,7 +100,7 @@ def sweep(
             time_stage(stage, load, entries, full, records, shown)
     from skimqa.sweep.plots import save_plots
 
-    save_plots(rows := report(len(records)), out / "plots")
+    save_plots(rows := report(len(records), finished=True), out / "plots")
     return rows
 
 

@@ -14,6 +14,7 @@ from skimqa.sweep.config import Fit, SweepConfig
 from skimqa.sweep.methods import Bench, parse
 
 _SAMPLED_QUESTIONS = 64
+_BASELINES = {"full", "top-k", "ranker"}
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,10 @@ class Stage:
         config, parts, reader = self.config, parse(words), bench.reader
         fastest, depth = reader.setting(math.inf).precision, reader.encoder.shape.depth
         precisions = [p.replace("auto", fastest) for p in config.precisions or ["auto"]]
+        if reader.runner == "stock" and set(precisions) != {fastest}:
+            raise ValueError(f"This model runs on its own modules, so only in {fastest}.")
+        if not reader.encoder.layers and not parts.keys() <= _BASELINES:
+            raise ValueError(f"This model can only be read in full, so not by {words}.")
         ladders = [method.values(bench) for method in parts.values()]
         counts: list[Any] = config.passages
         for precision, count, *values in product(precisions, counts or [None], *ladders):
@@ -130,6 +135,6 @@ class Stage:
                     reader.skimmer and reader.skimmer.adaptive
                 ):
                     raise ValueError(f"{words} needs a skimmer with has-answer heads.")
-            rivalled = config.baselines and not parts.keys() <= {"full", "top-k", "ranker"}
+            rivalled = config.baselines and not parts.keys() <= _BASELINES
             fit = self.fit.name if self.fit else None
             yield Entry("+".join(parts), dials, setting, count, fit, rivalled)

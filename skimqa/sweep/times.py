@@ -40,5 +40,5 @@ def time_stage(
     slowest, written = timings[REFERENCE.name].questions_per_second, {}
     for name, timing in timings.items():
         speed_up = timing.questions_per_second / slowest
-        written[name] = asdict(timing) | {"speed_up": speed_up, "timed": len(records)}
+        written[name] = asdict(timing) | {"speed_up": speed_up, "timed_on": settings}
     write_json(stage.times, {"settings": settings, "timings": written})
