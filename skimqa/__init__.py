@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from skimqa.engine import Pack, Policy
+    from skimqa.integrations import pipeline
     from skimqa.reader import Answer, Cost, MultiPassage, Ranker, Reader, Result, Skimmer, skimming
 
 __version__ = "0.1.0"
@@ -18,6 +19,7 @@ __all__ = [
     "Reader",
     "Result",
     "Skimmer",
+    "pipeline",
     "skimming",
 ]
 
@@ -29,5 +31,5 @@ def __getattr__(name: str) -> Any:
     # Late, so that `skimqa --help` and the data readers do not wait for torch.
     if name not in __all__:
         raise AttributeError(f"module 'skimqa' has no attribute {name!r}")
-    home = "engine" if name in ("Pack", "Policy") else "reader"
+    home = {"Pack": "engine", "Policy": "engine", "pipeline": "integrations"}.get(name, "reader")
     return getattr(import_module(f"skimqa.{home}"), name)

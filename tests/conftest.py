@@ -3,6 +3,12 @@ from unittest import mock
 
 import pytest
 
+# The keys of `tiny.FAMILIES`; importing it here would make every test wait for transformers.
+FAMILIES = [
+    *("bert", "roberta", "xlm-roberta", "camembert", "distilbert", "electra", "minilm"),
+    *("albert", "deberta-v2", "deberta-v3", "modernbert"),
+]
+
 
 @pytest.fixture(scope="session", autouse=True)
 def cpu_by_default():
@@ -11,7 +17,7 @@ def cpu_by_default():
         yield
 
 
-@pytest.fixture(params=["bert", "roberta", "xlm-roberta", "distilbert", "electra"])
+@pytest.fixture(params=FAMILIES)
 def family(request):
     return request.param
 

@@ -189,9 +189,6 @@ def test_bad_options_are_refused(options, message):
 
 def test_unusable_models_are_refused(tmp_path):
     tokenizer, backbone = tiny.tokenizer(), tiny.model().bert
-    other = hf.GPT2ForQuestionAnswering(hf.GPT2Config(n_layer=1, n_embd=8, n_head=1))
-    with pytest.raises(ValueError, match=r"'gpt2' are not supported.*RoBERTa"):
-        Reader(other, tokenizer)
     with pytest.raises(ValueError, match="no question-answering head"):
         Reader(backbone, tokenizer)
     backbone.save_pretrained(tmp_path / "bare")

@@ -41,7 +41,7 @@ def test_windows_are_those_of_the_tokenizer(family):
             "context": random_text(chance, chance.randint(3, 150)),
         }
         reader = Reader(model, tokenizer, skim=False, max_seq_len=length, stride=stride)
-        whole = tokenizer(*item.values(), return_token_type_ids=True)
+        whole = tokenizer(*item.values())
         start = whole.sequence_ids().index(1)
         context, room = whole["input_ids"][start:-1], length - start - 1
         expected = [context[:room]]
@@ -51,7 +51,8 @@ def test_windows_are_those_of_the_tokenizer(family):
         assert [w.ids.tolist() for w in windows] == [
             whole["input_ids"][:start] + part + whole["input_ids"][-1:] for part in expected
         ]
-        assert windows[0].types[: start + 1].tolist() == whole["token_type_ids"][: start + 1]
+        types = whole.get("token_type_ids", [0] * (start + 1))
+        assert windows[0].types[: start + 1].tolist() == types[: start + 1]
 
 
 def test_a_long_text_in_pieces_gives_the_tokens_of_the_whole(family, monkeypatch):

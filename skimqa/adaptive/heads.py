@@ -14,16 +14,17 @@ class LayerHead(nn.Module):
     FEATURES = 32
     calibration: torch.Tensor  # 1 / temperature, and a bias for the share of positives in training
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, pre_norm: bool = False) -> None:
         super().__init__()
         size = self.FEATURES
+        self.norm = (nn.LayerNorm if pre_norm else nn.Identity)(width, elementwise_affine=False)
         self.tokens = nn.Linear(width, size + 2)  # the last two are the span head
         self.mix, self.out = nn.Linear(3 * size + 2, size), nn.Linear(size, 1)
         self.register_buffer("calibration", torch.tensor([1.0, 0.0]))
 
     def forward(self, pack: Pack) -> tuple[torch.Tensor, torch.Tensor]:
         """Uncalibrated has-answer logits (towers,), and start and end logits (tokens, 2)."""
-        projected = self.tokens(pack.hidden.to(self.out.weight.dtype))
+        projected = self.tokens(self.norm(pack.hidden.to(self.out.weight.dtype)))
         features, spans = projected.split([self.FEATURES, 2], 1)
         # Everything pooled is at least 0, so the zeros of padding change nothing.
         both = pack.padded(torch.cat([features.relu(), nn.functional.softplus(spans) / 4], 1))

@@ -20,9 +20,9 @@ class AdaptiveModel(nn.Module):
     remaining: torch.Tensor  # (depth + 1,) the share of a tower's FLOPs still to come there
     adapter: Adapter | None = None  # under which the heads were fitted; see `Skimmer`
 
-    def __init__(self, depth: int, width: int) -> None:
+    def __init__(self, depth: int, width: int, pre_norm: bool = False) -> None:
         super().__init__()
-        self.heads = nn.ModuleList(LayerHead(width) for _ in range(1, depth))
+        self.heads = nn.ModuleList(LayerHead(width, pre_norm) for _ in range(1, depth))
         self.prior, self.priority = Prior(), Priority(depth)
         self.register_buffer("beliefs", torch.zeros(depth + 1, BELIEF_FEATURES))
         self.register_buffer("remaining", torch.ones(depth + 1))

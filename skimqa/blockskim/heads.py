@@ -24,6 +24,7 @@ class HeadSettings(msgspec.Struct, frozen=True):
     width: int  # of the reader
     attention_heads: int
     question_until: int | None = None  # the layer, one of `layers`, after which the question leaves
+    pre_norm: bool = False  # such a reader's states reach 40,000, so heads normalise them
 
 
 class BlockHead(nn.Module):
@@ -52,6 +53,9 @@ class HiddenStateHead(BlockHead):
     def __init__(self, settings: HeadSettings) -> None:
         super().__init__()
         size = self.FEATURES
+        self.norm = (nn.LayerNorm if settings.pre_norm else nn.Identity)(
+            settings.width, elementwise_affine=False
+        )
         # Half of the features describe context tokens, half question tokens.
         self.tokens = nn.Linear(settings.width, 2 * size)
         self.repeated = nn.Parameter(torch.zeros(2 * size))
@@ -62,7 +66,7 @@ class HiddenStateHead(BlockHead):
     def forward(self, blocks: Blocks) -> Tensor:
         pack, size = blocks.pack, self.FEATURES
         live = pack.tensor(blocks.live)[..., None]
-        hidden = pack.hidden.to(self.repeated.dtype)
+        hidden = self.norm(pack.hidden.to(self.repeated.dtype))
         repeated = pack.tensor(_on_both_sides(blocks))[:, None]
         features = torch.addcmul(self.tokens(hidden), repeated, self.repeated)
 

@@ -60,5 +60,13 @@ class FitSettings(msgspec.Struct, frozen=True, kw_only=True):
         size = self.block_size or size
         until = layers[-1] if self.tune and shares[-1] > 0.8 else None
         return HeadSettings(
-            self.head, size, layers, reach, strictness, shape.width, shape.heads, until
+            self.head,
+            size,
+            layers,
+            reach,
+            strictness,
+            shape.width,
+            shape.heads,
+            until,
+            shape.pre_norm,
         )

@@ -33,6 +33,7 @@ class FitRun:
         network, tokenizer = load_model(model)
         self.make_reader = partial(Reader, network.to(place), tokenizer, device=place, **options)
         self.plain = self.make_reader(skim=False, precision="fp32", runner="stock")
+        self.plain.encoder.check_skimmable()
         self.out, self.options = out, options
 
     def begin(
@@ -60,7 +61,8 @@ class FitRun:
         return None
 
     def stages(self, skimmer: Skimmer) -> Stages:
-        precision = fastest_precision(self.plain.device, allow_int8=True)
+        packs = self.plain.encoder.is_plain  # else it runs on its own modules, in fp32
+        precision = fastest_precision(self.plain.device, allow_int8=True) if packs else "fp32"
         return Stages(
             self.make_reader(skim=skimmer, precision=precision), self.settings, self.space
         )

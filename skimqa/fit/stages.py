@@ -90,9 +90,13 @@ class Stages:
         with torch.random.fork_rng():
             torch.manual_seed(seed)
             adapter = Adapter.fresh(encoder.model.requires_grad_(False), linears, tuning.RANK)
-            judges = tuning.judges_for(encoder.shape.depth, encoder.shape.width)
+            judges = tuning.judges_for(encoder.shape)
         learners = nn.ModuleList([adapter.updates, self.skimmer.heads, judges]).to(reader.device)
-        runner = StudentRunner(encoder, adapter, reader.precision, self.skimmer.stats)
+        runner = (
+            StudentRunner(encoder, adapter, reader.precision, self.skimmer.stats)
+            if encoder.is_plain
+            else reader.runner_for(reader.precision, adapter)
+        )
         seen = int((self.settings.epochs or tuning.EPOCHS) * len(examples))
         steps = self.space.steps(seen, tuning.BATCH)
         schedule = Schedule(steps, tuning.BATCH, tuning.RATE, decay=0.01, seed=seed)
@@ -115,7 +119,8 @@ class Stages:
             return
         with torch.random.fork_rng():
             torch.manual_seed(seed)
-            model = AdaptiveModel(shape.depth, shape.width).to(self.reader.device).eval()
+            model = AdaptiveModel(shape.depth, shape.width, shape.pre_norm)
+        model.to(self.reader.device).eval()
         texts = dict.fromkeys(text for quiz in training for text in texts_of(quiz.record))
         model.prior.count(texts, (quiz.record.question for quiz in training))
         self.skimmer.adaptive, model.adapter = model, self.skimmer.adapter

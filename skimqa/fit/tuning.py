@@ -10,7 +10,7 @@ from torch import nn
 from skimqa.adaptive.heads import LayerHead
 from skimqa.blockskim import BlockHeads, Blocks, BlockSkim
 from skimqa.blockskim.loss import block_loss
-from skimqa.engine import Engine, Pack, Runner, Tower
+from skimqa.engine import Engine, Pack, Runner, Shape, Tower
 from skimqa.engine.towers import Mask
 from skimqa.fit.teacher import Lesson
 
@@ -24,10 +24,11 @@ _HEAD_WEIGHT, _LEVEL_WEIGHT, _TEMPERATURE = 0.2, 0.3, 2.0
 Example = tuple[Tower, Lesson, bool]
 
 
-def judges_for(depth: int, width: int) -> nn.ModuleDict:
+def judges_for(shape: Shape) -> nn.ModuleDict:
     """Has-answer heads that only shape the adapter. Those that are kept are trained after it."""
+    depth = shape.depth
     heights = {round(sixths * depth / 6) for sixths in (1, 2, 3)} - {0, depth}
-    return nn.ModuleDict({str(height): LayerHead(width) for height in sorted(heights)})
+    return nn.ModuleDict({str(h): LayerHead(shape.width, shape.pre_norm) for h in sorted(heights)})
 
 
 def tuning_loss(

@@ -46,6 +46,8 @@ class Dial:
         self.device, self.precision, self.depth = device, precision, encoder.shape.depth
         self.scheduler, self.multi_passage = scheduler, multi_passage
         self.custom = skim if isinstance(skim, Policy) else None
+        if self.custom:
+            encoder.check_skimmable()
         self.skims = skim is not False and self.custom is None
         self.skimmer = None
         if isinstance(skim, Skimmer | str | os.PathLike):

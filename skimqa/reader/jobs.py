@@ -34,7 +34,12 @@ class JobMaker:
         self, encoder: Encoder, tokenizer: Any, max_seq_len: int | None, stride: int | None
     ) -> None:
         self.shape, self.text = encoder.shape, TextEncoder(tokenizer)
-        self.cutter = WindowCutter(self.text.backend, encoder.max_tokens, max_seq_len, stride)
+        self.max_tokens = encoder.max_tokens
+        self.cut_into(max_seq_len, stride)
+
+    def cut_into(self, max_seq_len: int | None, stride: int | None) -> None:
+        text = self.text
+        self.cutter = WindowCutter(text.backend, self.max_tokens, max_seq_len, stride, text.typed)
 
     def batches(self, records: list[Record]) -> Iterator[list[Job]]:
         """Raises for any record before it yields the first batch."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,19 +16,21 @@ from tqdm.auto import tqdm
 from skimqa import DEFAULT_MAX_LOSS, DEFAULT_MODEL
 from skimqa.adaptive import Scheduler
 from skimqa.data import Passage, Record, as_record
-from skimqa.engine import Encoder, PackedRunner, Runner, StockRunner
+from skimqa.engine import PackedRunner, Runner, StockRunner
 from skimqa.engine.adapted import AdaptedRunner
 from skimqa.engine.adapter import Adapter
 from skimqa.engine.checks import check_count
+from skimqa.engine.families import Opaque, OpaqueRunner, view_of
 from skimqa.engine.precision import DTYPES, resolve_device
 from skimqa.reader.dial import Dial, Setting, Skim
 from skimqa.reader.jobs import Job, JobMaker
-from skimqa.reader.loading import check_usable, load_model
+from skimqa.reader.loading import check_usable, load_model, place
 from skimqa.reader.points import OperatingPoint
 from skimqa.reader.ranking import MultiPassage
 from skimqa.reader.reading import Reading
 from skimqa.reader.result import Result
 from skimqa.reader.skimmer import Skimmer
+from skimqa.reader.spans import Decoder, best_answers
 
 
 class Reader:
@@ -53,11 +56,12 @@ class Reader:
         multi_passage: MultiPassage | None = None,
         runner: str | None = None,
     ) -> None:
-        self.model, self.tokenizer, self.encoder = model, tokenizer, Encoder(model)
+        self.model, self.tokenizer, self.encoder = model, tokenizer, view_of(model)
         self.jobs = JobMaker(self.encoder, tokenizer, max_seq_len, stride)
         check_usable(self.encoder, tokenizer)
         check_count("max_answer_len", max_answer_len, 1)
         self.max_answer_len = max_answer_len
+        self.decode: Decoder = best_answers
         self.runner = runner or ("packed" if self.encoder.is_plain else "stock")
         self.device = resolve_device(device)
         if self.runner == "stock":
@@ -65,7 +69,10 @@ class Reader:
         elif self.runner != "packed":
             raise ValueError(f"runner must be 'packed' or 'stock', not {runner!r}.")
         elif not self.encoder.is_plain:
-            raise ValueError("This model has adapters or quantised modules: use runner='stock'.")
+            raise ValueError(
+                "This model has adapters, quantised modules or layers that the packed runner "
+                "does not compute: use runner='stock'."
+            )
         self.dial = Dial(self.encoder, skim, self.device, precision, scheduler, multi_passage)
         self._setting = self.dial.setting(max_loss)
         self._runners: dict[tuple[str, Adapter | None], Runner] = {}
@@ -86,10 +93,18 @@ class Reader:
         """Load a Hub model or a folder. `options` are those of `Reader(...)`."""
         hub = {"revision": revision, "cache_dir": cache_dir, "token": token}
         model, tokenizer = load_model(name, local_files_only=local_files_only, **hub)
-        if options.get("runner") == "stock":
-            dtype = DTYPES.get(options.get("precision", "auto"))
-            model.to(resolve_device(options.get("device")), dtype)
+        place(model, options)
         return cls(model, tokenizer, **options)
+
+    def variant(
+        self, decode: Decoder, max_seq_len: int | None, stride: int | None, max_answer_len: int
+    ) -> Reader:
+        """A reader with other windows and decoding. It is cheap: it shares the weights."""
+        check_count("max_answer_len", max_answer_len, 1)
+        twin = copy.copy(self)
+        twin.jobs, twin.decode, twin.max_answer_len = copy.copy(self.jobs), decode, max_answer_len
+        twin.jobs.cut_into(max_seq_len, stride)
+        return twin
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Write the model, its tokenizer and its skimmer, for `from_pretrained(folder)`."""
@@ -150,13 +165,15 @@ class Reader:
     def reading(self, setting: Setting) -> Reading:
         model = self.dial.skimmer.adaptive if self.dial.skimmer else None
         runner = self.runner_for(setting.precision, self.dial.adapter(setting))
-        return Reading(self.jobs, runner, setting, model, self.max_answer_len)
+        return Reading(self.jobs, runner, setting, model, self.max_answer_len, self.decode)
 
     def runner_for(self, precision: str, adapter: Adapter | None = None) -> Runner:
         with self._lock:
             if self.runner == "stock":
                 if precision != self.dial.precision:
                     raise ValueError("max_loss=0 means fp32, and this model is not in fp32.")
+                if isinstance(self.encoder, Opaque):
+                    return OpaqueRunner(self.encoder)
                 return (
                     AdaptedRunner(self.encoder, adapter) if adapter else StockRunner(self.encoder)
                 )
@@ -204,7 +221,7 @@ class Reader:
     def _stock_placement(
         self, precision: str, device: str | torch.device | None
     ) -> tuple[str, torch.device]:
-        dtype, where = self.encoder.embeddings.word_embeddings.weight.dtype, self.encoder.device
+        dtype, where = self.encoder.dtype, self.encoder.device
         own = next((name for name, kind in DTYPES.items() if kind == dtype), str(dtype))
         if precision not in ("auto", own) or (device and self.device.type != where.type):
             raise ValueError(

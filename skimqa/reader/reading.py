@@ -12,7 +12,7 @@ from skimqa.engine.towers import Floats
 from skimqa.reader.dial import Setting
 from skimqa.reader.jobs import Job, JobMaker, texts_of
 from skimqa.reader.result import Cost, Result
-from skimqa.reader.spans import best_answers, best_logit, null_logit
+from skimqa.reader.spans import Decoder, best_answers, best_logit, null_logit
 from skimqa.reader.windows import SHORT_OVERLAP, Window
 
 
@@ -23,6 +23,7 @@ class Reading:
     setting: Setting
     model: AdaptiveModel | None
     longest: int  # tokens in an answer
+    decode: Decoder = best_answers
 
     def windows(self, job: Job) -> list[Window]:
         scheduler = self.setting.scheduler
@@ -73,13 +74,13 @@ class Reading:
 
     def result(self, job: Job, top_k: int, allow_no_answer: bool) -> Result:
         """If skimming left too few answers, the job is read again in full, budget permitting."""
-        answers = best_answers(job.windows, top_k, self.longest, allow_no_answer)
+        answers = self.decode(job.windows, top_k, self.longest, allow_no_answer)
         spent, scheduler = job.windows, self.setting.scheduler
         skimmed = any(w.output is None or len(w.positions) < len(w.ids) for w in spent)
         if len(answers) < top_k and skimmed and not (scheduler and scheduler.budget):
             full = Setting(self.setting.precision, multi_passage=self.setting.multi_passage)
             Reading(self.maker, self.runner, full, None, self.longest).read([job])
-            answers = best_answers(job.windows, top_k, self.longest, allow_no_answer)
+            answers = self.decode(job.windows, top_k, self.longest, allow_no_answer)
             spent = spent + job.windows
         flops, layers = job.other_flops + sum(w.flops for w in spent), sum(w.height for w in spent)
         full_layers = job.full_windows * self.runner.shape.depth

@@ -101,7 +101,8 @@ class Skimmer:
         with torch.device("meta"):  # initialising would draw from the caller's random numbers
             skimmer = cls(description, BlockHeads(description.heads), groups["stats"])
             if groups["adaptive"]:
-                skimmer.adaptive = AdaptiveModel(description.depth, description.heads.width)
+                heads = description.heads
+                skimmer.adaptive = AdaptiveModel(description.depth, heads.width, heads.pre_norm)
         for name, module in skimmer._modules().items():
             try:
                 module.load_state_dict(groups[name], assign=True)

@@ -90,7 +90,7 @@ def unwrapped(model: Any) -> Any:
 def cannot_skim(config: Any) -> str:
     kind, names = config.model_type, ", ".join(family.name for family in FAMILIES.values())
     which = "with is_decoder=True" if kind in FAMILIES else f"of type {kind!r}"
-    return f"Models {which} are not supported for skimming. skimqa skims {names}."
+    return f"A model {which} cannot be skimmed. skimqa skims {names}."
 
 
 def check_answers_questions(model: Any) -> None:
