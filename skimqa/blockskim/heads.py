@@ -1,7 +1,5 @@
 """The two kinds of head that judge blocks: on hidden states, and the paper's on attention."""
 
-from typing import Literal
-
 import msgspec
 import numpy as np
 import torch
@@ -10,13 +8,14 @@ from torch import Tensor, nn
 
 from skimqa.blockskim.blocks import Blocks
 from skimqa.engine.adapter import Adapter
+from skimqa.engine.naming import own_classes
 from skimqa.engine.towers import Floats, Indices
 
 _BARRED = -1e4
 
 
 class HeadSettings(msgspec.Struct, frozen=True):
-    kind: Literal["hidden", "attention"]
+    kind: str  # "hidden", "attention", or the name of a user's `BlockHead`
     block_size: int
     layers: list[int]  # a head judges after each of these numbers of layers
     reach: list[float]  # for each head: tokens over which a block's worth to others falls by 1/e
@@ -42,11 +41,35 @@ class BlockHead(nn.Module):
         raise NotImplementedError
 
 
-class HiddenStateHead(BlockHead):
-    """Which of a tower's blocks holds the answer, judged from its tokens and the question's.
+class BlockScorer(BlockHead):
+    """Says which of a tower's blocks holds the answer. A subclass is built from `HeadSettings`.
 
     The blocks compete in a softmax, so a head that is unsure spreads its bets and drops little.
     """
+
+    def score(self, blocks: Blocks) -> Tensor:
+        """(towers, blocks) logits. Those of blocks that have left are ignored."""
+        raise NotImplementedError
+
+    def forward(self, blocks: Blocks) -> Tensor:
+        return self.score(blocks).masked_fill(blocks.pack.tensor(~blocks.live), _BARRED)
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        return logits.softmax(1)
+
+    def loss(self, logits: Tensor, blocks: Blocks, answer: Floats, belief: Floats) -> Tensor:
+        # The reader's doubts teach more than its answer alone does.
+        target = _shares(blocks.sums(answer)) + _shares(blocks.sums(belief))
+        return F.cross_entropy(logits, blocks.pack.tensor(target / 2))
+
+    def flops(self, blocks: Blocks) -> Indices:
+        """As if every matrix were applied to every token."""
+        per_token = sum(weight.numel() for weight in self.parameters() if weight.dim() > 1)
+        return np.asarray(2 * per_token * np.array(blocks.pack.lengths))
+
+
+class HiddenStateHead(BlockScorer):
+    """Judges a block from its tokens, its neighbours' and the question's."""
 
     FEATURES, SPAN = 32, 5
 
@@ -63,7 +86,7 @@ class HiddenStateHead(BlockHead):
         self.far = nn.Linear(self.SPAN * size, size)
         self.out = nn.Linear(2 * size, 1)
 
-    def forward(self, blocks: Blocks) -> Tensor:
+    def score(self, blocks: Blocks) -> Tensor:
         pack, size = blocks.pack, self.FEATURES
         live = pack.tensor(blocks.live)[..., None]
         hidden = self.norm(pack.hidden.to(self.repeated.dtype))
@@ -81,20 +104,12 @@ class HiddenStateHead(BlockHead):
         near = near.relu() * live
         far = self.far(self._neighbours(near)).relu()
         logits: Tensor = self.out(torch.cat([near, far], 2))
-        return logits.masked_fill(~live, _BARRED)[..., 0]
+        return logits[..., 0]
 
     def _neighbours(self, features: Tensor) -> Tensor:
         # A convolution as one matrix product: torch's own would compile code for each new shape.
         edge = self.SPAN // 2
         return F.pad(features, (0, 0, edge, edge)).unfold(1, self.SPAN, 1).flatten(2)
-
-    def probabilities(self, logits: Tensor) -> Tensor:
-        return logits.softmax(1)
-
-    def loss(self, logits: Tensor, blocks: Blocks, answer: Floats, belief: Floats) -> Tensor:
-        # The reader's doubts teach more than its answer alone does.
-        target = _shares(blocks.sums(answer)) + _shares(blocks.sums(belief))
-        return F.cross_entropy(logits, blocks.pack.tensor(target / 2))
 
     def flops(self, blocks: Blocks) -> Indices:
         per_block = sum(layer.weight.numel() for layer in (self.near, self.far, self.out))
@@ -156,13 +171,24 @@ class AttentionTileHead(BlockHead):
         return np.asarray(2 * (row_totals + blocks.live.sum(1) * per_block))
 
 
+def head_class(name: str) -> type[BlockHead]:
+    kinds: dict[str, type[BlockHead]] = {"hidden": HiddenStateHead, "attention": AttentionTileHead}
+    kinds |= own_classes(BlockHead)
+    if name not in kinds:
+        raise ValueError(
+            f"Unknown head {name!r}. The valid ones are: {', '.join(kinds)}. For a class of your "
+            "own, import it first, or pass --plugin FILE."
+        )
+    return kinds[name]
+
+
 class BlockHeads(nn.ModuleDict):
     """One head for each skimming layer, under the layer's number."""
 
     adapter: Adapter | None = None  # under which they were fitted; see `Skimmer`
 
     def __init__(self, settings: HeadSettings) -> None:
-        kind = HiddenStateHead if settings.kind == "hidden" else AttentionTileHead
+        kind = head_class(settings.kind)
         super().__init__({str(layer): kind(settings) for layer in settings.layers})
         self.settings = settings
 

@@ -12,6 +12,7 @@ from skimqa.cli.evaluate import evaluate
 from skimqa.cli.fit import calibrate, fit
 from skimqa.cli.index import index
 from skimqa.cli.predict import predict
+from skimqa.cli.sweep import sweep
 from skimqa.cli.terminal import note
 
 app = typer.Typer(
@@ -25,6 +26,7 @@ app.command()(predict)
 app.command("eval")(evaluate)
 app.command()(fit)
 app.command()(calibrate)
+app.command()(sweep)
 app.command()(index)
 
 

@@ -1,7 +1,7 @@
 """`skimqa fit` and `skimqa calibrate`"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 from typer import Argument, Option
@@ -21,7 +21,7 @@ def fit(
     data: shared.Data,
     out: Annotated[Path, Option(help="The folder for the skimmer.")],
     head: Annotated[
-        Literal["hidden", "attention"], Option(help="What heads see; attention is the paper's.")
+        str, Option(help="hidden, attention (the paper's), or a BlockScorer of a --plugin.")
     ] = "hidden",
     block_size: Annotated[int | None, Option(help="Tokens.  [default: 8; attention: 32]")] = None,
     layer: Annotated[list[int] | None, Option(help="Skim after this layer; repeatable.")] = None,

@@ -1,10 +1,9 @@
 """What can be chosen about a fit."""
 
-from typing import Literal
-
 import msgspec
 
 from skimqa.blockskim import HeadSettings
+from skimqa.blockskim.heads import head_class
 from skimqa.engine import Shape
 from skimqa.engine.checks import check_count
 
@@ -18,7 +17,7 @@ _TUNED_REACH_AT_DEPTH = {
 
 
 class FitSettings(msgspec.Struct, frozen=True, kw_only=True):
-    head: Literal["hidden", "attention"] = "hidden"
+    head: str = "hidden"  # or "attention", or the name of your own `BlockScorer`
     block_size: int | None = None  # 8 for hidden-state heads, the paper's 32 for attention heads
     layers: list[int] | None = None  # skim after these numbers of layers
     tune: bool = False  # distil the full reader into an adapter, with blocks being dropped
@@ -30,8 +29,7 @@ class FitSettings(msgspec.Struct, frozen=True, kw_only=True):
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if self.head not in ("hidden", "attention"):
-            raise ValueError(f"head must be 'hidden' or 'attention', not {self.head!r}.")
+        head_class(self.head)
         if self.tune and self.joint:
             raise ValueError("Choose either tune or joint: both train the reader, in two ways.")
         check_count("held_out", self.held_out, 1)

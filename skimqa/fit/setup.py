@@ -9,7 +9,9 @@ from typing import Any
 import msgspec
 from accelerate import Accelerator
 
+from skimqa.blockskim import BlockHead
 from skimqa.data import Record
+from skimqa.engine.naming import own_classes, source_digest
 from skimqa.engine.precision import fastest_precision, resolve_device
 from skimqa.fit.settings import FitSettings
 from skimqa.fit.stages import Stages
@@ -49,6 +51,8 @@ class FitRun:
         digest = hashlib.sha256()
         for item in (fingerprint(self.plain.encoder), settings, self.options, start, *records):
             digest.update(msgspec.json.encode(item, order="sorted"))
+        if own := own_classes(BlockHead).get(settings.head):
+            digest.update(source_digest(own).encode())
         self.settings, self.signature, out = settings, digest.hexdigest()[:16], self.out
         if not overwrite and (out / DESCRIPTION_FILE).exists():
             skimmer = Skimmer.from_pretrained(out)
