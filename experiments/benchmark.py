@@ -8,35 +8,18 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-import numpy as np
 import peers
 import torch
 from common import RUNS, f1_change, one_at_a_time, print_table, sample, stock_answers, texts
 
-from skimqa import DEFAULT_MODEL, Reader, engine
-from skimqa.blockskim import Blocks, BlockSkim
-from skimqa.measure import interleaved
+from skimqa import DEFAULT_MODEL, Reader, skimming
+from skimqa.measure import RandomBlocks, interleaved
 
 TURN, PEER = 128, "OpenVINO int8"
 
 
-class RandomBlocks(BlockSkim):
-    """Keeps as many blocks as Block-Skim would, but any."""
-
-    chance = np.random.default_rng(0)
-
-    def keep(self, pack):
-        if (tokens := super().keep(pack)) is None:
-            return None
-        blocks = Blocks(pack, self.heads.settings.block_size)
-        kept = blocks.sums(tokens) > 0
-        for row, live in zip(kept, blocks.live, strict=True):
-            row[live] = self.chance.permutation(row[live])
-        return blocks.token_mask(kept)
-
-
 def hooked(reader, forward, inputs):
-    with engine.skimming(reader.model, reader.setting().policy):
+    with skimming(reader.model, reader.setting().policy):
         return forward(inputs)
 
 
@@ -57,9 +40,10 @@ def main(data: Path, model: str, names: list[str], count: int, slow_count: int) 
     forwards["transformers fp32, hooks"] = partial(hooked, reader, forwards["transformers fp32"])
     slow = {name: peers.Peer(reader, forward) for name, forward in forwards.items()}
     slow["skimqa, no skimming"] = wrap(skim=False).ask_many
-    random_blocks = RandomBlocks(reader.skimmer.heads, reader.operating_point.threshold)
-    slow["random dropping"] = wrap(skim=random_blocks).ask_many
     warm_up = sample(data, "fit/new-wiki", TURN)
+    skimmed = [w for job, _ in reader.finished(warm_up, reader.setting()) for w in job.windows]
+    random_blocks = RandomBlocks(skimmed, like=reader.setting().policy)
+    slow["random dropping"] = wrap(skim=random_blocks).ask_many
     interleaved(fast, warm_up, TURN)
     interleaved(slow, warm_up[:16], TURN)
 
