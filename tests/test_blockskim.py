@@ -88,8 +88,8 @@ def test_worth_falls_with_distance():
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_joint_loss_adds_block_losses_whose_gradient_reaches_the_reader(reader, kind):
     heads, (tower,) = tiny.heads(reader.model, kind), tiny.unread_windows(reader, ITEMS[:1])
-    marks, at = np.zeros(len(tower.ids), np.float32), tower.context[2]
-    marks[at] = 1
+    marks, at = np.zeros((len(tower.ids), 2), np.float32), tower.context[2]
+    marks[at] = 9
     lesson = Lesson(0, at, at, marks.tobytes())
     loss = joint_loss(reader, heads, [(as_record(ITEMS[0]), lesson)])
     batch = tiny.encoded(reader.tokenizer, ITEMS[:1])
