@@ -34,7 +34,8 @@ def read_documents(
     """Yield each named file, the documents under each folder, and standard input for "-"."""
     if isinstance(paths, str | os.PathLike):
         paths = [paths]
-    for name in map(os.fspath, paths):
+    for path in paths:
+        name = os.fspath(path)
         if name == "-":
             with naming("<stdin>"):
                 yield _document("<stdin>", read_at_most(sys.stdin.buffer, limits.DOCUMENT))
