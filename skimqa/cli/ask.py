@@ -12,7 +12,7 @@ from skimqa.cli.terminal import one_line, print_json
 from skimqa.data import CorpusPassage
 
 if TYPE_CHECKING:
-    from skimqa import Answer
+    from skimqa import Answer, Result
 
 _SENTENCE_END = re.compile(r"[.!?][\"')]*\s|[\u3002\uff01\uff1f]|\n\s*\n")
 _MOST_AROUND = 200  # characters
@@ -33,6 +33,10 @@ def ask(
     passages = passages_for(question, files, options)
     reader = options.reader()
     result = reader.ask(question, passages=passages, top_k=top_k, allow_no_answer=allow_no_answer)
+    show(result, passages, reader.precision, as_json)
+
+
+def show(result: "Result", passages: list[CorpusPassage], precision: str, as_json: bool) -> None:
     if as_json:
         answers = []
         for answer in result.answers:
@@ -41,18 +45,22 @@ def ask(
         print_json({"answers": answers, "cost": asdict(result.cost)})
         return
     for answer in result.answers:
-        typer.echo(_described(answer, passages[answer.passage]))
+        typer.echo(_described(answer, passages))
     cost = result.cost
     typer.echo(
         f"{cost.flops / 1e9:.1f} of {cost.full_flops / 1e9:.1f} GFLOPs: "
-        f"{cost.saving:.1f}x less work than reading in full ({reader.precision})"
+        f"{cost.saving:.1f}x less work than reading in full ({precision})"
     )
 
 
-def _described(answer: "Answer", passage: CorpusPassage) -> str:
+def _described(answer: "Answer", passages: list[CorpusPassage]) -> str:
     if not answer.text:
         return f"No answer  (score {answer.score:.2f})\n"
-    text, shown = passage.text, typer.style(one_line(answer.text), bold=True)
+    shown = typer.style(one_line(answer.text), bold=True)
+    if answer.start is None or answer.end is None or answer.passage is None:
+        return f"{shown}  (score {answer.score:.2f}, written by the model and not in the text)\n"
+    passage = passages[answer.passage]
+    text = passage.text
     before = _SENTENCE_END.split(text[max(0, answer.start - _MOST_AROUND) : answer.start])[-1]
     after = text[answer.end : answer.end + _MOST_AROUND]
     if end := _SENTENCE_END.search(after):

@@ -82,7 +82,9 @@ def with_retrieved(records: list[Record], search: Search) -> list[Record]:
 
 def source_of(answer: "Answer", passages: Sequence[Passage]) -> dict[str, Any] | None:
     """The `source` field of JSON output."""
-    passage = passages[answer.passage] if answer.text else None
+    if not answer.text or answer.start is None or answer.end is None or answer.passage is None:
+        return None  # A written answer need not stand in any passage.
+    passage = passages[answer.passage]
     if not isinstance(passage, CorpusPassage):
         return None
     return asdict(passage.source(answer.start, answer.end))
