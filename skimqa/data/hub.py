@@ -11,7 +11,7 @@ from skimqa.data.items import DATA_SUFFIXES
 from skimqa.data.textfile import suffix_of
 
 _WITH_SPLIT = re.compile(r"(.{2,}?)(?::([\w.-]+))?:([\w.-]+)")  # Two letters rule out a drive.
-_HUB_NAME = re.compile(r"(?:(\w[\w.-]*)/)?\w[\w.-]*", re.ASCII)
+_HUB_NAME = re.compile(r"(?:\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 _SAVED_MARKS = ("state.json", "dataset_dict.json")
 
 
@@ -32,8 +32,10 @@ def dataset_rows(source: str | os.PathLike[str]) -> Iterator[object]:
         return _rows(name, config, split, saved)
     on_hub = isinstance(source, str) and _could_be_on_hub(name) and _is_no_file_name(given)
     if not (on_hub and split):
-        hint = f" (a Hub data set needs a split, as in {name}:validation)" if on_hub else ""
-        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT) + hint, given)
+        message = os.strerror(errno.ENOENT)
+        if on_hub and not suffix_of(name):
+            message += f" (a Hub data set needs a split, as in {name}:validation)"
+        raise FileNotFoundError(errno.ENOENT, message, given)
     return _rows(name, config, split, saved=False)
 
 
@@ -46,8 +48,8 @@ def one_split(splits: Mapping[str, Any], split: str | None = None) -> Any:
 
 
 def _could_be_on_hub(name: str) -> bool:
-    found = _HUB_NAME.fullmatch(name)
-    return bool(found) and _is_no_file_name(name) and not os.path.isdir(os.path.dirname(name))
+    local = os.path.isdir(os.path.dirname(name))
+    return bool(_HUB_NAME.fullmatch(name)) and _is_no_file_name(name) and not local
 
 
 def _is_no_file_name(name: str) -> bool:
