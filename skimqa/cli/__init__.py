@@ -9,6 +9,7 @@ import typer
 
 from skimqa.cli.ask import ask
 from skimqa.cli.evaluate import evaluate
+from skimqa.cli.explain import explain
 from skimqa.cli.fit import calibrate, fit
 from skimqa.cli.index import index
 from skimqa.cli.predict import predict
@@ -27,6 +28,7 @@ app.command("eval")(evaluate)
 app.command()(fit)
 app.command()(calibrate)
 app.command()(sweep)
+app.command()(explain)
 app.command()(index)
 
 
