@@ -2,6 +2,7 @@
 
 from skimqa.measure.baselines import RandomBlocks, RandomTowers
 from skimqa.measure.evaluation import evaluate
+from skimqa.measure.explain import Explanation, explain
 from skimqa.measure.flops import Breakdown, audit_flops, count_flops
 from skimqa.measure.log import Log
 from skimqa.measure.provenance import environment, identity
@@ -10,6 +11,7 @@ from skimqa.measure.timing import Timed, Timing, interleaved, time_systems
 
 __all__ = [
     "Breakdown",
+    "Explanation",
     "Log",
     "RandomBlocks",
     "RandomTowers",
@@ -20,6 +22,7 @@ __all__ = [
     "count_flops",
     "environment",
     "evaluate",
+    "explain",
     "identity",
     "interleaved",
     "time_systems",

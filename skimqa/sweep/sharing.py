@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from skimqa.engine import Pack, Runner, Tower
+from skimqa.engine import Pack, Runner
 from skimqa.engine.towers import share_out
 from skimqa.reader import Ranker, Reader
 from skimqa.reader.dial import Setting
@@ -48,14 +48,11 @@ class Shared:
 
 class _Remembering:
     def __init__(self, runner: Runner, weights: Hashable, shared: Shared) -> None:
-        self.runner, self.weights, self.shared, self.shape = runner, weights, shared, runner.shape
+        self.runner, self.weights, self.shared = runner, weights, shared
         self.pack_tokens = 4 * runner.pack_tokens  # so that what is new still fills a pack
 
-    def embed(self, towers: list[Tower]) -> torch.Tensor:
-        return self.runner.embed(towers)
-
-    def finish(self, pack: Pack) -> torch.Tensor:
-        return self.runner.finish(pack)
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.runner, name)
 
     def layer(self, pack: Pack, with_attention: bool) -> None:
         # An input is known by the sums of its rows too, since a policy may have changed them.
