@@ -27,6 +27,7 @@ from skimqa.fit.trials import Trial, record_trials
 from skimqa.fit.workspace import Workspace
 from skimqa.reader import Reader, Skimmer
 from skimqa.reader.dial import Setting
+from skimqa.reader.familiarity import Familiarity
 from skimqa.reader.jobs import texts_of
 from skimqa.reader.points import Calibration
 
@@ -106,7 +107,11 @@ class Stages:
 
     def calibrate_thresholds(self, records: list[Record]) -> None:
         points = threshold_points(self.reader, records, self.settings.thresholds, self.space)
-        self._store(Calibration(self.reader.precision, len(records), points))
+        texts = {s.text: s.ids for j in self.reader.jobs.each(records) for s in j.sources.values()}
+        familiarity = Familiarity.of(list(texts.values()))
+        self._store(
+            Calibration(self.reader.precision, len(records), points, familiarity=familiarity)
+        )
 
     def train_choosing(self, training: list[Quiz], held_out: list[Quiz]) -> None:
         """Does nothing if the data has too few different texts."""

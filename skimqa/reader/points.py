@@ -2,6 +2,8 @@
 
 import msgspec
 
+from skimqa.reader.familiarity import Familiarity
+
 
 class PassagePoint(msgspec.Struct, frozen=True):
     """One margin of the cascade, for questions with several passages or windows."""
@@ -32,6 +34,7 @@ class Calibration(msgspec.Struct, frozen=True):
     points: list[OperatingPoint]
     passage_questions: int = 0
     passage_points: list[PassagePoint] = []
+    familiarity: Familiarity | None = None  # the kind of text on which they were measured
 
     def point_within(self, max_loss: float, skim: bool = True) -> OperatingPoint | None:
         """From the most cautious setting on, the last before one that may lose over `max_loss`."""
