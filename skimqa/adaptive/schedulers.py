@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from skimqa.adaptive.model import AdaptiveModel
+from skimqa.adaptive.priority import Priority
 from skimqa.adaptive.skyline import Scheduler, Skyline
 from skimqa.engine.checks import check_count
 from skimqa.engine.towers import Floats, Indices
@@ -142,12 +143,16 @@ class Greedy(Budgeted):
 class Learned(Greedy):
     """Greedy, with priorities that REINFORCE has learnt from height, rank and probability."""
 
+    def priority(self, model: AdaptiveModel) -> Priority:
+        return model.priority
+
     def priorities(self, skyline: Skyline, model: AdaptiveModel | None) -> Floats:
         assert model is not None
-        device = model.priority.weight.device
+        priority = self.priority(model)
+        device = priority.weight.device
         state = (skyline.heights, np.arange(len(skyline.heights)), probability(skyline.evidence))
         with torch.no_grad():
-            values = model.priority(*(torch.from_numpy(column).to(device) for column in state))
+            values = priority(*(torch.from_numpy(column).to(device) for column in state))
         return np.asarray(values.cpu())
 
 

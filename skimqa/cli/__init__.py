@@ -10,6 +10,7 @@ import typer
 from skimqa.cli.ask import ask
 from skimqa.cli.evaluate import evaluate
 from skimqa.cli.explain import explain
+from skimqa.cli.fid import train_fid
 from skimqa.cli.fit import calibrate, fit
 from skimqa.cli.index import index
 from skimqa.cli.predict import predict
@@ -29,6 +30,7 @@ app.command()(fit)
 app.command()(calibrate)
 app.command()(sweep)
 app.command()(explain)
+app.command()(train_fid)
 app.command()(index)
 
 

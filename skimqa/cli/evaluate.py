@@ -40,8 +40,10 @@ def evaluate(
 
     full = None
     if against_full:
-        same = options.prepare()
-        full = Reader(reader.model, reader.tokenizer, skim=False, precision="fp32", **same)
+        same, skim = options.prepare(), reader.skimmer or False  # it may be what makes a T5 a FiD
+        full = Reader(
+            reader.model, reader.tokenizer, skim=skim, max_loss=0, precision="fp32", **same
+        )
     report = measure.evaluate(
         reader,
         records,

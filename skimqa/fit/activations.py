@@ -14,13 +14,31 @@ from skimqa.reader import Reader
 QUESTIONS = 48
 
 
+class Moments:
+    """Running sums of each input channel, by the key of its matrix."""
+
+    def __init__(self) -> None:
+        self.sums: dict[str, Any] = {}
+
+    def note(self, key: str, inputs: torch.Tensor) -> None:
+        x = inputs.double()  # (tokens, channels)
+        sums = torch.stack([x.sum(0), x.square().sum(0), torch.full_like(x[0], len(x))])
+        self.sums[key] = self.sums.get(key, 0) + sums
+
+    def stats(self) -> ActivationStats:
+        stats = {}
+        for key, (total, squares, count) in self.sums.items():
+            mean = total / count
+            spread = (squares / count - mean.square()).clamp(min=0).sqrt()
+            stats[key] = torch.stack([mean, spread]).float().cpu()
+        return stats
+
+
 def measure_activations(reader: Reader, records: list[Record]) -> ActivationStats:
-    moments: dict[str, Any] = {}
+    moments = Moments()
 
     def note(key: str, _module: Any, inputs: tuple[torch.Tensor]) -> None:
-        x = inputs[0][0].double()  # (tokens, channels): windows go alone, so there is no padding
-        sums = torch.stack([x.sum(0), x.square().sum(0), torch.full_like(x[0], len(x))])
-        moments[key] = moments.get(key, 0) + sums
+        moments.note(key, inputs[0][0])  # windows go alone, so there is no padding
 
     engine = Engine(StockRunner(reader.encoder))
     with ExitStack() as hooks, torch.no_grad():
@@ -30,9 +48,4 @@ def measure_activations(reader: Reader, records: list[Record]) -> ActivationStat
                 hooks.enter_context(getattr(parts, part).register_forward_pre_hook(hook))
         for job in reader.jobs.each(records[:QUESTIONS]):
             engine.read(reader.jobs.windows(job)[:1])
-    stats = {}
-    for key, (total, squares, count) in moments.items():
-        mean = total / count
-        spread = (squares / count - mean.square()).clamp(min=0).sqrt()
-        stats[key] = torch.stack([mean, spread]).float().cpu()
-    return stats
+    return moments.stats()

@@ -79,7 +79,9 @@ def train_priority(
     steps = 4 * episodes[0][0].shape[1]  # four towers' worth, where the order matters most
     schedule = Schedule(space.steps(12 * len(episodes), 32), 32, rate=3e-3, decay=0.0, seed=seed)
     loss_of = partial(reinforce_loss, priority, steps=steps)
-    train("learned scheduler", priority, episodes, loss_of, schedule, space)
+    train(
+        f"scheduler {type(priority).__name__.lower()}", priority, episodes, loss_of, schedule, space
+    )
 
 
 def _groups(reading: Reading, quizzes: list[Quiz], chance: np.random.Generator) -> list[_Group]:

@@ -12,7 +12,6 @@ import torch
 
 from skimqa.blockskim import BlockHeads
 from skimqa.data import Record
-from skimqa.fit.activations import measure_activations
 from skimqa.fit.joint import train_jointly
 from skimqa.fit.settings import FitSettings
 from skimqa.fit.setup import FitRun
@@ -49,6 +48,7 @@ def fit(
     settings = settings or FitSettings()
     training, held_out = _split(_readable(data), settings)
     run = FitRun(model, Path(out), device, reader_options)
+    run.kind.check(settings)
     encoder = run.plain.encoder
     with torch.random.fork_rng():
         torch.manual_seed(settings.seed)
@@ -68,7 +68,7 @@ def fit(
         about = Description(
             name, fingerprint(encoder), encoder.shape.depth, heads.settings, none, fitted_on
         )
-        return run.stages(Skimmer(about, heads, measure_activations(run.plain, held_out)))
+        return run.stages(run.kind.fresh_skimmer(run.plain, about, heads, held_out))
 
     stages = stages_with(heads)
     reader, heads, space = stages.reader, stages.skimmer.heads, stages.space

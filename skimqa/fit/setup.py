@@ -9,10 +9,12 @@ from typing import Any
 import msgspec
 from accelerate import Accelerator
 
+from skimqa.ape.model import generates
 from skimqa.blockskim import BlockHead
 from skimqa.data import Record
 from skimqa.engine.naming import own_classes, source_digest
 from skimqa.engine.precision import fastest_precision, resolve_device
+from skimqa.fit.fid_stages import FusionStages
 from skimqa.fit.settings import FitSettings
 from skimqa.fit.stages import Stages
 from skimqa.fit.workspace import Workspace
@@ -34,7 +36,9 @@ class FitRun:
             place = self.accelerator.device
         network, tokenizer = load_model(model)
         self.make_reader = partial(Reader, network.to(place), tokenizer, device=place, **options)
-        self.plain = self.make_reader(skim=False, precision="fp32", runner="stock")
+        writes = generates(network.config)
+        self.kind, runner = (FusionStages, "packed") if writes else (Stages, "stock")
+        self.plain = self.make_reader(skim=False, precision="fp32", runner=runner)
         self.plain.encoder.check_skimmable()
         self.out, self.options = out, options
 
@@ -67,7 +71,7 @@ class FitRun:
     def stages(self, skimmer: Skimmer) -> Stages:
         packs = self.plain.encoder.is_plain  # else it runs on its own modules, in fp32
         precision = fastest_precision(self.plain.device, allow_int8=True) if packs else "fp32"
-        return Stages(
+        return self.kind(
             self.make_reader(skim=skimmer, precision=precision), self.settings, self.space
         )
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any, ClassVar
 
 import msgspec
 import numpy as np
@@ -11,11 +12,13 @@ from torch import nn
 from skimqa import DEFAULT_MAX_LOSS
 from skimqa.adaptive import AdaptiveModel, Cascade
 from skimqa.adaptive.schedulers import probability
+from skimqa.blockskim import BlockHeads
 from skimqa.blockskim.loss import Label
 from skimqa.data import Record
 from skimqa.engine import Tower
 from skimqa.engine.adapter import Adapter
 from skimqa.fit import beliefs, choosing, tuning
+from skimqa.fit.activations import measure_activations
 from skimqa.fit.blocks import train_frozen
 from skimqa.fit.calibration import outcomes_of, passage_points, threshold_points
 from skimqa.fit.loop import Schedule, train
@@ -29,7 +32,8 @@ from skimqa.reader import Reader, Skimmer
 from skimqa.reader.dial import Setting
 from skimqa.reader.familiarity import Familiarity
 from skimqa.reader.jobs import texts_of
-from skimqa.reader.points import Calibration
+from skimqa.reader.points import Calibration, PassagePoint
+from skimqa.reader.skimmer import Description
 
 _MANY_WINDOWS = 4  # a text of this many is a long document
 _FEWEST_QUIZZES = 10
@@ -42,6 +46,17 @@ class Stages:
     reader: Reader  # it holds `skimmer`, in the precision to calibrate
     settings: FitSettings
     space: Workspace
+    adaptive_model: ClassVar[type[AdaptiveModel]] = AdaptiveModel
+
+    @staticmethod
+    def check(settings: FitSettings) -> None:
+        """Raise if this kind of reader cannot be fitted so."""
+
+    @staticmethod
+    def fresh_skimmer(
+        plain: Reader, about: Description, heads: BlockHeads, records: list[Record]
+    ) -> Skimmer:
+        return Skimmer(about, heads, measure_activations(plain, records))
 
     @property
     def skimmer(self) -> Skimmer:
@@ -71,7 +86,8 @@ class Stages:
     def train_blocks(self, records: list[Record], lessons: list[Lesson]) -> None:
         taught = taught_windows(self.reader, records, lessons)
         labels: dict[Tower, Label] = {w: lesson.label(w) for _, w, lesson in taught}
-        heads, runner = self.skimmer.heads, self.reader.runner_for(self.reader.precision)
+        heads = self.skimmer.heads
+        runner = self.reader.runner_for(self.reader.precision, self.skimmer.adapter)
         with self.space.stage("block heads", heads) as pending:
             if pending:
                 train_frozen(heads, runner, labels, self.settings, self.space)
@@ -124,12 +140,12 @@ class Stages:
             return
         with torch.random.fork_rng():
             torch.manual_seed(seed)
-            model = AdaptiveModel(shape.depth, shape.width, shape.pre_norm)
+            model = self.adaptive_model(shape.depth, shape.width, shape.pre_norm)
         model.to(self.reader.device).eval()
         texts = dict.fromkeys(text for quiz in training for text in texts_of(quiz.record))
         model.prior.count(texts, (quiz.record.question for quiz in training))
         self.skimmer.adaptive, model.adapter = model, self.skimmer.adapter
-        reading = self.reader.reading(self._setting())
+        reading = self.reader.reading(self.setting())
         choosing.train_prior(model.prior, reading, quizzes, seed, self.space)
         count = min(_HEAD_QUIZZES, max(_FEWEST_QUIZZES, len(training) // 3))
         with self.space.stage("has-answer heads", model.heads) as pending:
@@ -145,9 +161,11 @@ class Stages:
         beliefs.fit_temperatures(model, trials, holds)
         beliefs.fit_beliefs(model, trials, _golds(trial_quizzes), seed)
         chances = [probability(trial.table().evidence[:, :-1]) for trial in trials]
-        episodes = list(zip(chances, holds, strict=True))
-        choosing.train_priority(model.priority, episodes, seed, self.space)
+        self.train_schedulers(model, list(zip(chances, holds, strict=True)))
         self._store_margins(trial_quizzes, trials)
+
+    def train_schedulers(self, model: AdaptiveModel, episodes: list[Any]) -> None:
+        choosing.train_priority(model.priority, episodes, self.settings.seed, self.space)
 
     def calibrate_margins(self, quizzes: list[Quiz]) -> None:
         """Where the data has too few different texts, the cascade is left off."""
@@ -161,18 +179,24 @@ class Stages:
         count = min(int(np.searchsorted(sizes, _TRIAL_CHARACTERS)), max(len(held_out) // 2, 250))
         return quizzes[: max(count, _FEWEST_QUIZZES)] if len(quizzes) >= _FEWEST_QUIZZES else []
 
-    def _setting(self) -> Setting:
+    def setting(self) -> Setting:
         point = self.skimmer.description.calibration.point_within(DEFAULT_MAX_LOSS)
         return Setting(self.reader.precision, self.skimmer.policy(point), Cascade(np.inf))
 
-    def _trials(self, quizzes: list[Quiz]) -> list[Trial]:
-        work = partial(record_trials, self.reader, self._setting())
-        return self.space.map("trials", [quiz.record for quiz in quizzes], work, Trial, shard=32)
+    def record(self, records: list[Record]) -> list[Trial]:
+        return record_trials(self.reader, self.setting(), records)
 
-    def _store_margins(self, quizzes: list[Quiz], trials: list[Trial]) -> None:
+    def margins(self, quizzes: list[Quiz], trials: list[Trial]) -> list[PassagePoint]:
         records, plain = [quiz.record for quiz in quizzes], Setting(self.reader.precision)
         full = outcomes_of(self.reader, records, self.space, "trials in full", plain)
-        points = passage_points(self.skimmer, trials, full, _golds(quizzes))
+        return passage_points(self.skimmer, trials, full, _golds(quizzes))
+
+    def _trials(self, quizzes: list[Quiz]) -> list[Trial]:
+        records = [quiz.record for quiz in quizzes]
+        return self.space.map("trials", records, self.record, Trial, shard=32)
+
+    def _store_margins(self, quizzes: list[Quiz], trials: list[Trial]) -> None:
+        points = self.margins(quizzes, trials)
         calibration = self.skimmer.description.calibration
         self._store(
             msgspec.structs.replace(

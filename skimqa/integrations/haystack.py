@@ -112,7 +112,7 @@ class SkimReader:
         found = reader.ask(query, passages=list(map(_passage, documents)), top_k=top_k).answers
         ids = [document.id for document in documents]
         kept = pruned(found, ids, top_k, overlap_threshold or self.overlap_threshold)
-        answers = [_extracted(query, answer, documents[answer.passage]) for answer in kept]
+        answers = [_extracted(query, answer, documents[answer.place()[2]]) for answer in kept]
         if self.no_answer if no_answer is None else no_answer:
             doubt = math.prod(1 - answer.score for answer in answers)
             answers.append(ExtractedAnswer(query=query, score=doubt, meta={}))
@@ -134,7 +134,7 @@ def _extracted(query: str, answer: Answer, document: Document) -> ExtractedAnswe
     meta, page = {}, document.meta.get("page_number")
     if isinstance(page, int) and document.content:
         meta["answer_page_number"] = page + document.content.count("\f", 0, answer.start)
-    place = ExtractedAnswer.Span(answer.start, answer.end)
+    place = ExtractedAnswer.Span(*answer.place()[:2])
     return ExtractedAnswer(
         query, answer.score, answer.text, document, document_offset=place, meta=meta
     )

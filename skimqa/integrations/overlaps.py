@@ -43,9 +43,10 @@ def pruned(
     """
 
     def clash(one: Answer, other: Answer) -> bool:
-        if sources[one.passage] != sources[other.passage]:
+        starts, ends, passages = zip(one.place(), other.place(), strict=True)
+        if sources[passages[0]] != sources[passages[1]]:
             return False
-        shared = min(one.end, other.end) - max(one.start, other.start)
+        shared = min(ends) - max(starts)
         lengths = len(one.text), len(other.text)
         return shared == max(lengths) or (
             threshold is not None and shared > threshold * min(lengths)

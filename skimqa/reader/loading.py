@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from skimqa.ape.model import generates, load_t5
 from skimqa.engine import Encoder
 from skimqa.engine.families import Opaque, cannot_skim, view_of
 from skimqa.engine.precision import DTYPES, resolve_device
@@ -36,6 +37,9 @@ def load_model(
     if (os.path.isabs(name) or name.startswith(".")) and not os.path.isdir(name):
         raise FileNotFoundError(f"No model folder at {name}.")
     config = AutoConfig.from_pretrained(name, **options)
+    if generates(config):
+        model, own = load_t5(name, config, **options)
+        return model, own if tokenizer is None else load_tokenizer(tokenizer, **options)
     if type(config) not in MODEL_FOR_QUESTION_ANSWERING_MAPPING:
         raise ValueError(f"{name} is of type {config.model_type!r}, which answers no questions.")
     model, report = AutoModelForQuestionAnswering.from_pretrained(
@@ -58,6 +62,8 @@ def load_tokenizer(source: Any, **hub_options: Any) -> Any:
 
 def place(model: Any, reader_options: Mapping[str, Any]) -> None:
     """Moves and converts a model that we loaded, if it is to run on its own modules."""
+    if generates(model.config):
+        return
     if reader_options.get("runner") == "stock" or not view_of(model).is_plain:
         dtype = DTYPES.get(reader_options.get("precision", "auto"))
         model.to(resolve_device(reader_options.get("device")), dtype)

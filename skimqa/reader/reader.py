@@ -16,14 +16,15 @@ from tqdm.auto import tqdm
 from skimqa import DEFAULT_MAX_LOSS, DEFAULT_MODEL
 from skimqa.adaptive import Scheduler
 from skimqa.data import Passage, Record, as_record
-from skimqa.engine import PackedRunner, Runner, StockRunner
+from skimqa.engine import Runner, StockRunner
 from skimqa.engine.adapted import AdaptedRunner
 from skimqa.engine.adapter import Adapter
 from skimqa.engine.checks import check_count
-from skimqa.engine.families import Opaque, OpaqueRunner, view_of
+from skimqa.engine.families import Opaque, OpaqueRunner
 from skimqa.engine.precision import DTYPES, resolve_device
-from skimqa.reader.dial import Dial, Setting, Skim
-from skimqa.reader.jobs import Job, JobMaker
+from skimqa.reader.dial import Setting, Skim
+from skimqa.reader.jobs import Job
+from skimqa.reader.kinds import EXTRACTIVE, kind_of
 from skimqa.reader.loading import check_usable, load_model, place
 from skimqa.reader.points import OperatingPoint
 from skimqa.reader.ranking import MultiPassage
@@ -56,24 +57,26 @@ class Reader:
         multi_passage: MultiPassage | None = None,
         runner: str | None = None,
     ) -> None:
-        self.model, self.tokenizer, self.encoder = model, tokenizer, view_of(model)
-        self.jobs = JobMaker(self.encoder, tokenizer, max_seq_len, stride)
+        self.kind = kind = kind_of(model)
+        self.model, self.tokenizer, self.encoder = model, tokenizer, kind.view(model)
+        self.jobs = kind.jobs(self.encoder, tokenizer, max_seq_len, stride)
         check_usable(self.encoder, tokenizer)
         check_count("max_answer_len", max_answer_len, 1)
         self.max_answer_len = max_answer_len
         self.decode: Decoder = best_answers
         self.runner = runner or ("packed" if self.encoder.is_plain else "stock")
         self.device = resolve_device(device)
+        if self.runner not in kind.runners:
+            known = " or ".join(map(repr, kind.runners))
+            raise ValueError(f"runner must be {known} for this model, not {runner!r}.")
         if self.runner == "stock":
             precision, self.device = self._stock_placement(precision, device)
-        elif self.runner != "packed":
-            raise ValueError(f"runner must be 'packed' or 'stock', not {runner!r}.")
         elif not self.encoder.is_plain:
             raise ValueError(
                 "This model has adapters, quantised modules or layers that the packed runner "
                 "does not compute: use runner='stock'."
             )
-        self.dial = Dial(self.encoder, skim, self.device, precision, scheduler, multi_passage)
+        self.dial = kind.dial(self.encoder, skim, self.device, precision, scheduler, multi_passage)
         self._setting = self.dial.setting(max_loss)
         self._runners: dict[tuple[str, Adapter | None], Runner] = {}
         self._lock = threading.Lock()
@@ -100,6 +103,8 @@ class Reader:
         self, decode: Decoder, max_seq_len: int | None, stride: int | None, max_answer_len: int
     ) -> Reader:
         """A reader with other windows and decoding. It is cheap: it shares the weights."""
+        if self.kind is not EXTRACTIVE:
+            raise ValueError("This needs an extractive reader, and T5 writes its answers.")
         check_count("max_answer_len", max_answer_len, 1)
         twin = copy.copy(self)
         twin.jobs, twin.decode, twin.max_answer_len = copy.copy(self.jobs), decode, max_answer_len
@@ -165,7 +170,9 @@ class Reader:
     def reading(self, setting: Setting) -> Reading:
         model = self.dial.skimmer.adaptive if self.dial.skimmer else None
         runner = self.runner_for(setting.precision, self.dial.adapter(setting))
-        return Reading(self.jobs, runner, setting, model, self.max_answer_len, self.decode)
+        return self.kind.reading(
+            self.jobs, runner, setting, model, self.max_answer_len, self.decode
+        )
 
     def runner_for(self, precision: str, adapter: Adapter | None = None) -> Runner:
         with self._lock:
@@ -179,8 +186,8 @@ class Reader:
                 )
             if (key := (precision, adapter)) not in self._runners:
                 stats = self.dial.skimmer.stats if self.dial.skimmer else None
-                weights = adapter.merged(self.encoder) if adapter else self.encoder
-                self._runners[key] = PackedRunner(weights, precision, self.device, stats)
+                runner = self.kind.packed(self.encoder, precision, self.device, stats, adapter)
+                self._runners[key] = runner
             return self._runners[key]
 
     @contextmanager
@@ -215,7 +222,7 @@ class Reader:
         for jobs in self.jobs.batches(records):
             with self.inference():
                 reading.read(jobs, top_k)
-                results = [reading.result(job, top_k, allow_no_answer) for job in jobs]
+                results = reading.results(jobs, top_k, allow_no_answer)
             yield from zip(jobs, results, strict=True)
 
     def _stock_placement(

@@ -72,6 +72,9 @@ class Reading:
         job.other_flops += self.model.prior.flops(matches)
         return self.model.prior.log_odds(matches)
 
+    def results(self, jobs: list[Job], top_k: int, allow_no_answer: bool) -> list[Result]:
+        return [self.result(job, top_k, allow_no_answer) for job in jobs]
+
     def result(self, job: Job, top_k: int, allow_no_answer: bool) -> Result:
         """If skimming left too few answers, the job is read again in full, budget permitting."""
         answers = self.decode(job.windows, top_k, self.longest, allow_no_answer)

@@ -8,13 +8,20 @@ class Answer:
     """`source[start:end] == text`, where `source` is the context or passage number `passage`.
 
     "No answer" has empty text. `score` is in 0…1; a span's is never above what it would get alone.
+    Text that a T5 wrote and that no passage holds has None for `start`, `end` and `passage`.
     """
 
     text: str
     score: float
-    start: int
-    end: int
-    passage: int
+    start: int | None
+    end: int | None
+    passage: int | None
+
+    def place(self) -> tuple[int, int, int]:
+        """`start`, `end` and `passage`, for callers that need an answer to have them."""
+        if self.start is None or self.end is None or self.passage is None:
+            raise ValueError(f"The answer {self.text!r} stands in no passage.")
+        return self.start, self.end, self.passage
 
 
 @dataclass(frozen=True, slots=True)

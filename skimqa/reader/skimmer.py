@@ -15,6 +15,7 @@ import torch
 from torch import nn
 
 from skimqa.adaptive import AdaptiveModel
+from skimqa.ape.gated import ApeModel
 from skimqa.blockskim import BlockHeads, BlockSkim, HeadSettings
 from skimqa.engine import Policy
 from skimqa.engine.adapter import Adapter
@@ -102,7 +103,8 @@ class Skimmer:
             skimmer = cls(description, BlockHeads(description.heads), groups["stats"])
             if groups["adaptive"]:
                 heads = description.heads
-                skimmer.adaptive = AdaptiveModel(description.depth, heads.width, heads.pre_norm)
+                kind = ApeModel if "gate.weight" in groups["adaptive"] else AdaptiveModel
+                skimmer.adaptive = kind(description.depth, heads.width, heads.pre_norm)
         for name, module in skimmer._modules().items():
             try:
                 module.load_state_dict(groups[name], assign=True)
