@@ -8,7 +8,7 @@ import typer
 from documents import pdf
 
 from skimqa import Reader
-from skimqa.cli import explain as command
+from skimqa.cli.explain import explain as command
 from skimqa.measure.explain import explain
 
 HOSTILE = '</div></title><script>alert(1)</script><img src=x onerror="x"> &amp; {{ 7*7 }}'
@@ -80,7 +80,7 @@ def test_the_command_names_the_page_and_spares_files(saved, tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     (tmp_path / "a.pdf").write_bytes(pdf("", "slate"))
     app = typer.Typer()
-    app.command()(command.explain)
+    app.command()(command)
 
     def run(*options):
         model = ["--model", str(saved / "model"), "--no-skim"]
