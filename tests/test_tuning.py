@@ -97,6 +97,13 @@ def test_without_skimming_the_adapter_is_left_out(saved, tuned):
     assert reader.ask_many(items, max_loss=0) == own != reader.ask_many(items)
 
 
+def test_abstaining_on_one_window_leaves_the_adapter_out(saved, tuned):
+    items, options = tiny.items(6), {"precision": "fp32", "max_seq_len": 512}
+    own = Reader.from_pretrained(saved / "model", skim=False, **options)
+    reader = Reader.from_pretrained(saved / "model", skim=tuned, max_loss=100, **options)
+    assert reader.ask_many(items, allow_no_answer=True) == own.ask_many(items, allow_no_answer=True)
+
+
 def test_a_saved_adapter_loads_whole(tuned, tmp_path):
     first = Skimmer.from_pretrained(tuned)
     first.save_pretrained(tmp_path)

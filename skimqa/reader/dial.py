@@ -11,6 +11,8 @@ from skimqa.adaptive import Cascade, Scheduler
 from skimqa.engine import Encoder, Policy
 from skimqa.engine.adapter import Adapter
 from skimqa.engine.precision import check_precision, fastest_precision
+from skimqa.reader.familiarity import Familiarity
+from skimqa.reader.jobs import Job
 from skimqa.reader.loading import matching_skimmer, own_skimmer
 from skimqa.reader.points import OperatingPoint
 from skimqa.reader.ranking import MultiPassage
@@ -26,10 +28,6 @@ class Setting:
     scheduler: Scheduler | None = None
     multi_passage: MultiPassage | None = None
     point: OperatingPoint | None = None
-
-    def abstaining(self) -> "Setting":
-        """Block heads keep a likely answer and drop the words that would refute it."""
-        return replace(self, policy=Policy()) if self.point else self
 
 
 class Dial:
@@ -72,6 +70,26 @@ class Dial:
                 f"{type(scheduler).__name__} needs has-answer heads, and this model has none. "
                 "Make them with `skimqa fit`, and pass skim=DIR."
             )
+
+    @property
+    def familiarity(self) -> Familiarity | None:
+        return self.skimmer.description.calibration.familiarity if self.skimmer else None
+
+    def suited(
+        self, setting: Setting, jobs: list[Job], allow_no_answer: bool
+    ) -> list[tuple[Setting, list[Job]]]:
+        """The jobs in groups. A calibrated setting reads more where its figures do not hold."""
+        if not setting.point:
+            return [(setting, jobs)]
+        whole = replace(setting, policy=Policy(), scheduler=self.scheduler)
+        # Block heads keep a likely answer and drop the words that would refute it.
+        usual = replace(setting, policy=Policy()) if allow_no_answer else setting
+        known, usual_jobs, whole_jobs = self.familiarity, list[Job](), list[Job]()
+        for job in jobs:
+            foreign = known and not known.knows(source.ids for source in job.sources.values())
+            nothing_to_skip = allow_no_answer and job.full_windows == 1
+            (whole_jobs if foreign or nothing_to_skip else usual_jobs).append(job)
+        return [group for group in ((usual, usual_jobs), (whole, whole_jobs)) if group[1]]
 
     def adapter(self, setting: Setting) -> Adapter | None:
         """The updates to the weights that the setting's policy or scheduler was fitted under."""

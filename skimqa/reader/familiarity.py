@@ -6,9 +6,11 @@ from functools import cached_property
 import msgspec
 import numpy as np
 
+from skimqa.engine import Pack, Policy
 from skimqa.engine.towers import Indices, Mask
 
 _COMMON_TOKENS, _MOST_SAMPLED = 64, 4096
+_BENEFIT_OF_DOUBT = 2  # tokens; a few words say little about their language
 
 
 class Familiarity(msgspec.Struct, frozen=True, dict=True):
@@ -36,4 +38,20 @@ class Familiarity(msgspec.Struct, frozen=True, dict=True):
         if not samples:
             return True
         common = self._is_common.take(np.concatenate(samples), mode="clip")
-        return bool(common.mean() >= self.least_share)
+        return bool(common.sum() + _BENEFIT_OF_DOUBT >= self.least_share * len(common))
+
+
+class WhereFamiliar(Policy):
+    """`policy` for towers of familiar text. The others keep every token."""
+
+    def __init__(self, policy: Policy, familiarity: Familiarity) -> None:
+        self.policy, self.familiarity, self.adapter = policy, familiarity, policy.adapter
+
+    def wants_attention(self, height: int) -> bool:
+        return self.policy.wants_attention(height)
+
+    def keep(self, pack: Pack) -> Mask | None:
+        if (keep := self.policy.keep(pack)) is None:
+            return None
+        known = np.array([self.familiarity.knows([t.ids[t.context]]) for t in pack.towers])
+        return np.asarray(keep | ~known[pack.owners])

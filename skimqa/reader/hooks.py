@@ -7,6 +7,7 @@ from typing import Any
 from skimqa import DEFAULT_MAX_LOSS, engine
 from skimqa.adaptive import Scheduler
 from skimqa.reader.dial import Dial, Skim
+from skimqa.reader.familiarity import WhereFamiliar
 
 
 def skimming(
@@ -22,7 +23,11 @@ def skimming(
             "Use Reader(scheduler=...), or the skimqa.adaptive.Halting policy."
         )
     encoder = engine.Encoder(model)
-    return _hooked(encoder, Dial(encoder, skimmer, encoder.device).setting(max_loss).policy)
+    dial = Dial(encoder, skimmer, encoder.device)
+    setting = dial.setting(max_loss)
+    if setting.point and dial.familiarity:
+        return _hooked(encoder, WhereFamiliar(setting.policy, dial.familiarity))
+    return _hooked(encoder, setting.policy)
 
 
 @contextmanager

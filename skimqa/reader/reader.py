@@ -218,12 +218,15 @@ class Reader:
         check_count("top_k", top_k, 1)
         if setting.multi_passage:
             setting.multi_passage.check(records)
-        reading = self.reading(setting.abstaining() if allow_no_answer else setting)
         for jobs in self.jobs.batches(records):
-            with self.inference():
-                reading.read(jobs, top_k)
-                results = reading.results(jobs, top_k, allow_no_answer)
-            yield from zip(jobs, results, strict=True)
+            results: dict[Job, Result] = {}
+            for own, some in self.dial.suited(setting, jobs, allow_no_answer):
+                reading = self.reading(own)
+                with self.inference():
+                    reading.read(some, top_k)
+                    found = reading.results(some, top_k, allow_no_answer)
+                results.update(zip(some, found, strict=True))
+            yield from ((job, results[job]) for job in jobs)
 
     def _stock_placement(
         self, precision: str, device: str | torch.device | None

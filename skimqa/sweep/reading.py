@@ -51,11 +51,12 @@ def _lines(
         cost = asdict(result.cost) | {"breakdown": asdict(breakdown)}
         return {"setting": name, **prediction(job.record, result), **cost}
 
-    setting = entry.setting.abstaining() if allow_no_answer else entry.setting
-    jobs = [_unread(job, entry) for job in group]
-    shared.reading(setting).read(jobs)
-    windows = [job.windows for job in jobs]
-    lines = [line(entry.name, setting, job) for job in jobs]
+    jobs, suited = [_unread(job, entry) for job in group], {}
+    for setting, some in shared.reader.dial.suited(entry.setting, jobs, allow_no_answer):
+        shared.reading(setting).read(some)
+        suited |= dict.fromkeys(some, setting)
+    setting, windows = suited[jobs[0]], [job.windows for job in jobs]
+    lines = [line(entry.name, suited[job], job) for job in jobs]
     yield from lines
     if not entry.rivalled:
         return
