@@ -37,15 +37,17 @@ class Moments:
 def measure_activations(reader: Reader, records: list[Record]) -> ActivationStats:
     moments = Moments()
 
-    def note(key: str, _module: Any, inputs: tuple[torch.Tensor]) -> None:
-        moments.note(key, inputs[0][0])  # windows go alone, so there is no padding
+    def note(index: int, part: str, _module: Any, inputs: tuple[torch.Tensor]) -> None:
+        if window.height == index:  # ALBERT calls one module at every height
+            moments.note(stats_key(index, part), inputs[0][0])  # a lone window has no padding
 
     engine = Engine(StockRunner(reader.encoder))
     with ExitStack() as hooks, torch.no_grad():
         for index, parts in enumerate(reader.encoder.parts):
             for part in ("query", "mix", "up", "down"):
-                hook = partial(note, stats_key(index, part))
+                hook = partial(note, index, part)
                 hooks.enter_context(getattr(parts, part).register_forward_pre_hook(hook))
         for job in reader.jobs.each(records[:QUESTIONS]):
-            engine.read(reader.jobs.windows(job)[:1])
+            window = reader.jobs.windows(job)[0]
+            engine.read([window])
     return moments.stats()

@@ -98,7 +98,7 @@ class Pipeline:
 
 def _take_keywords(options: dict[str, Any]) -> dict[str, Any]:
     """Removes the call's keywords from `options`, and returns those that matter."""
-    if "topk" in options:  # its name until transformers 4.10
+    if "topk" in options:  # its earlier name
         options.setdefault("top_k", options.pop("topk"))
     taken = {name: options.pop(name, None) for name in (*_DEFAULTS, *_NEEDLESS)}
     return {name: taken[name] for name in _DEFAULTS if taken[name] is not None}
@@ -126,12 +126,9 @@ def _examples(inputs: tuple[Any, ...], keywords: dict[str, Any]) -> Iterable[Any
 
 
 def _item(example: Any) -> Any:
-    if isinstance(example, Mapping):
-        question, context = example.get("question"), example.get("context")
-    elif hasattr(example, "question_text"):  # a SquadExample
-        question, context = example.question_text, example.context_text
-    else:
+    if not isinstance(example, Mapping):
         return example  # for the reader to refuse
+    question, context = example.get("question"), example.get("context")
     if isinstance(context, str) and context.isspace():  # this always gave an empty answer
         return {"question": question, "passages": []}
     return {"question": question, "context": context}

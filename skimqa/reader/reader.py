@@ -6,7 +6,7 @@ import copy
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -193,15 +193,12 @@ class Reader:
     @contextmanager
     def inference(self) -> Iterator[None]:
         """No gradients, no autocast, and no dropout in a model that is being trained."""
-        training = [m for m in self.model.modules() if m.training] if self.runner == "stock" else []
-        try:
-            for module in training:
-                module.training = False
-            with torch.inference_mode(), torch.autocast(self.device.type, enabled=False):
-                yield
-        finally:
-            for module in training:
-                module.training = True
+        with (
+            self.encoder.evaluating() if self.runner == "stock" else nullcontext(),
+            torch.inference_mode(),
+            torch.autocast(self.device.type, enabled=False),
+        ):
+            yield
 
     def setting(self, max_loss: float | None = None) -> Setting:
         return self._setting if max_loss is None else self.dial.setting(max_loss)

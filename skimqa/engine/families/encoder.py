@@ -1,5 +1,8 @@
 """A view of a user's reader, the same for every family."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import reduce
 from typing import Any
 
@@ -10,6 +13,8 @@ from torch import nn
 from skimqa.engine.cost import Shape
 from skimqa.engine.families.layouts import FAMILIES, LayerArguments, LayerParts, family_of
 from skimqa.engine.towers import Pack, Tower
+
+_MODE_LOCK = threading.RLock()
 
 
 class Encoder:
@@ -58,6 +63,19 @@ class Encoder:
         """
         modules = [self.span_head, *(module for parts in self.parts for module in parts)]
         return self.family.packs and all(type(m) in (nn.Linear, nn.LayerNorm) for m in modules)
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Turns dropout off in a model that is being trained. Threads then take turns."""
+        with ExitStack() as undo:
+            undo.enter_context(_MODE_LOCK)
+            training = [module for module in self.model.modules() if module.training]
+            for module in training:
+                module.training = False
+                undo.callback(setattr, module, "training", True)
+            if not training:
+                undo.close()
+            yield
 
     def check_skimmable(self) -> None:
         if not self.layers:
