@@ -47,7 +47,7 @@ def test_fitted_heads_find_answers_that_follow_a_pattern(saved, tmp_path):
         saved / "model",
         items[50:],
         tmp_path,
-        FitSettings(layers=[1], thresholds=(1.0,), passages=False),
+        FitSettings(layers=[1], epochs=25, thresholds=(1.0,), passages=False),
     )
     reader = Reader.from_pretrained(saved / "model", skim=skimmer, max_loss=100)
     windows = tiny.unread_windows(reader, items[:50])
