@@ -1,6 +1,7 @@
 """Checks of accuracy alone, against the stock fp32 model.
 
-python experiments/accuracy.py DATA_FOLDER no-answer | no-shared-words [--model NAME]
+python experiments/accuracy.py DATA_FOLDER no-answer | no-shared-words | languages | paragraphs
+    [--model NAME]
 """
 
 import argparse
@@ -39,6 +40,26 @@ def no_answer(data, model):
     compare(model, "eval/squad2-dev", sample(data, "eval/squad2-dev", 2000), parts, True)
 
 
+def paragraphs(data, model):
+    for name in ("eval/squad-dev", "eval/reddit"):
+        compare(model, name, sample(data, name, 300), {"all": bool})
+
+
+def languages(data, model):
+    """Against the same precision reading in full, with and without the check of the language."""
+    reader = Reader.from_pretrained(model)
+    whole, rows = Reader(reader.model, reader.tokenizer, skim=False), []
+    unguarded = replace(reader.setting(), point=None)
+    for language in ("de", "zh", "ar"):
+        records = sample(data, f"eval/xquad-{language}", 60)
+        full = texts(whole.ask_many(records))
+        for label, setting in {"default": reader.setting(), "always skimming": unguarded}.items():
+            own = texts(list(reader.results(records, setting)))
+            same = sum(map(str.__eq__, own, full)) / len(records)
+            rows.append({"Language": language, "Reading": label, "Same answer": f"{same:.0%}"})
+    print_table(f"{model}, XQuAD", rows)
+
+
 def no_shared_words(data, model):
     """Questions with no content word in their paragraph, which hides among 9 BM25 hits."""
 
@@ -63,7 +84,8 @@ def no_shared_words(data, model):
 
 
 if __name__ == "__main__":
-    checks = {"no-answer": no_answer, "no-shared-words": no_shared_words}
+    every = (no_answer, no_shared_words, languages, paragraphs)
+    checks = {check.__name__.replace("_", "-"): check for check in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("check", choices=checks)

@@ -1,6 +1,6 @@
 """skimqa beside other engines on single paragraphs, in one interleaved run.
 
-python experiments/benchmark.py DATA_FOLDER
+python experiments/benchmark.py DATA_FOLDER [--device cuda]
 """
 
 import argparse
@@ -10,34 +10,46 @@ from statistics import median
 
 import peers
 import torch
-from common import RUNS, f1_change, one_at_a_time, print_table, sample, stock_answers, texts
+from common import f1_change, one_at_a_time, print_table, sample, stock_answers, texts
 
 from skimqa import DEFAULT_MODEL, Reader, skimming
 from skimqa.measure import RandomBlocks, interleaved
 
-TURN, PEER = 128, "OpenVINO int8"
+TURN = 128
 
 
-def hooked(reader, forward, inputs):
-    with skimming(reader.model, reader.setting().policy):
-        return forward(inputs)
+def hooked(reader, forward):
+    def run(inputs):
+        with skimming(reader.model):
+            return forward.run(inputs)
+
+    return forward._replace(run=run)
 
 
-def main(data: Path, model: str, names: list[str], count: int, slow_count: int) -> None:
-    reader = Reader.from_pretrained(model, device="cpu")
-    wrap = partial(Reader, reader.model, reader.tokenizer, device="cpu")
+def other_forwards(reader, samples, device):
+    plain = partial(peers.transformers_forward, reader.model, device=device)
+    if device == "cuda":
+        return {"transformers bf16, compiled": plain(torch.bfloat16, compiled=True)}
+    return {
+        "ONNX Runtime int8": peers.onnx_int8_forward(reader.model, samples),
+        "transformers bf16": plain(torch.bfloat16),
+        "transformers fp32": plain(torch.float32),
+        "transformers fp32, hooks": hooked(reader, plain(torch.float32)),
+    }
+
+
+def main(
+    data: Path, model: str, device: str, names: list[str], count: int, slow_count: int
+) -> None:
+    reader = Reader.from_pretrained(model, device=device)
+    wrap = partial(Reader, reader.model, reader.tokenizer, device=device)
     print(reader, f"on {torch.get_num_threads()} threads")
-    folder, samples = RUNS / "peers" / Path(model).name, peers.calibration_windows(reader, data)
+    samples, peer = peers.calibration_windows(reader, data), peers.YARDSTICKS[device]
     fast = {
         "skimqa": reader.ask_many,
-        PEER: peers.Peer(reader, peers.openvino_int8_forward(reader.model, samples, folder)),
+        peer: peers.Peer(reader, peers.yardstick_forward(reader.model, samples, device)),
     }
-    forwards = {
-        "ONNX Runtime int8": peers.onnx_int8_forward(reader.model, samples, folder),
-        "transformers bf16": peers.transformers_forward(reader.model, torch.bfloat16),
-        "transformers fp32": peers.transformers_forward(reader.model, torch.float32),
-    }
-    forwards["transformers fp32, hooks"] = partial(hooked, reader, forwards["transformers fp32"])
+    forwards = other_forwards(reader, samples, device)
     slow = {name: peers.Peer(reader, forward) for name, forward in forwards.items()}
     slow["skimqa, no skimming"] = wrap(skim=False).ask_many
     warm_up = sample(data, "fit/new-wiki", TURN)
@@ -45,7 +57,7 @@ def main(data: Path, model: str, names: list[str], count: int, slow_count: int) 
     random_blocks = RandomBlocks(skimmed, like=reader.setting().policy)
     slow["random dropping"] = wrap(skim=random_blocks).ask_many
     interleaved(fast, warm_up, TURN)
-    interleaved(slow, warm_up[:16], TURN)
+    interleaved(slow, warm_up[: 4 * peers.BATCHES[device]], TURN)
 
     for name in names:
         records = sample(data, name, count)
@@ -63,7 +75,7 @@ def main(data: Path, model: str, names: list[str], count: int, slow_count: int) 
                     "System": system,
                     "Questions": done,
                     "Per second": f"{done / own.seconds:.1f}",
-                    "Speed": f"{sum(timed[PEER].turns[: len(own.turns)]) / own.seconds:.2f}×",
+                    "Speed": f"{sum(timed[peer].turns[: len(own.turns)]) / own.seconds:.2f}×",
                     "Fewer FLOPs": f"{saving:.2f}×" if saving else "",
                     **f1_change(records[:done], texts(own.outputs), stock[:done]),
                 }
@@ -72,14 +84,14 @@ def main(data: Path, model: str, names: list[str], count: int, slow_count: int) 
 
         few = records[:300]
         reader.jobs.text.forget()
-        fast[PEER].jobs.text.forget()
+        fast[peer].jobs.text.forget()
         alone = {
             "skimqa": partial(one_at_a_time, reader),
-            PEER: lambda some: [fast[PEER]([record])[0] for record in some],
+            peer: lambda some: [fast[peer]([record])[0] for record in some],
         }
         single = interleaved(alone, few, 10)
         for system, own in single.items():
-            ratio = single[PEER].seconds / own.seconds
+            ratio = single[peer].seconds / own.seconds
             print(f"One at a time, {system}: {100 * median(own.turns):.1f} ms, {ratio:.2f}×")
         batched = texts(timed["skimqa"].outputs)
         changed = sum(map(str.__ne__, texts(single["skimqa"].outputs), batched))
@@ -90,6 +102,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--device", default="cpu", choices=peers.YARDSTICKS)
     parser.add_argument(
         "--sets", dest="names", nargs="+", default=["eval/squad-dev", "eval/reddit"]
     )

@@ -1,6 +1,6 @@
-"""skimqa on many passages and long documents, beside OpenVINO int8 and the trivial rivals.
+"""skimqa on many passages and long documents, beside the fastest peer and the trivial rivals.
 
-python experiments/benchmark_passages.py DATA_FOLDER
+python experiments/benchmark_passages.py DATA_FOLDER [--device cuda]
 """
 
 import argparse
@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import peers
 from common import (
-    RUNS,
     f1_change,
     f1_scores,
     one_at_a_time,
@@ -22,7 +21,7 @@ from common import (
 from rivals import Rivals
 
 from skimqa import DEFAULT_MODEL, Reader
-from skimqa.measure import interleaved
+from skimqa.measure import RandomTowers, interleaved
 from skimqa.metrics import exact_match
 
 SETS = {
@@ -32,7 +31,7 @@ SETS = {
     "eval/nq-20": 240,
     "eval/hotpot-dev": 240,
 }
-TURN, PEER = 60, "OpenVINO int8, reading all"
+TURN, PEER = 60, "peer, reading all"
 # Time in reading everything follows its FLOPs, so those systems take a share of every turn and are
 # scaled up. The rivals' time hardly varies with the question, and they take half of each turn.
 READ_ALL_STEP, RIVAL_STEP = 20, 2
@@ -69,17 +68,18 @@ def recall(records, answers):
 
 
 def measure(reader, rivals, name, records, stock):
-    best, wrap = (
-        [answers[0][0] for answers in stock],
-        partial(Reader, reader.model, reader.tokenizer),
-    )
-    warm = wrap(device="cpu")
+    best = [answers[0][0] for answers in stock]
+    wrap = partial(Reader, reader.model, reader.tokenizer, device=reader.device)
+    warm = wrap()
     results = warm.ask_many(records)
     own, work = texts(results), np.array([result.cost.full_flops for result in results])
+    saving = sum(work) / sum(result.cost.flops for result in results)
+    random_windows = wrap(skim=False, scheduler=RandomTowers(min(1, 1 / saving)))
+    chance = f1_change(records, texts(random_windows.ask_many(records)), best)
     systems = {
         "skimqa, `ask_many`": (1, partial(fresh_batch, reader), own),
         "skimqa, `ask`, new text": (1, partial(fresh, reader), own),
-        "skimqa, no skimming": (READ_ALL_STEP, wrap(device="cpu", skim=False).ask_many, None),
+        "skimqa, no skimming": (READ_ALL_STEP, wrap(skim=False).ask_many, None),
         PEER: (READ_ALL_STEP, rivals.peer, None),
     }
     if records[0].context:
@@ -100,8 +100,8 @@ def measure(reader, rivals, name, records, stock):
         }
         for label, (_, _, answers) in systems.items()
     ]
-    saving = sum(work) / sum(result.cost.flops for result in results)
     print_table(f"{name}: {len(records)} questions, {saving:.1f}× fewer FLOPs", rows)
+    print(f"Random windows for the same FLOPs: {chance}")
 
     top = [[(a.text, a.score) for a in r.answers] for r in warm.ask_many(records, top_k=5)]
     for label, answers in {"skimqa": top, "stock": stock}.items():
@@ -112,12 +112,12 @@ def measure(reader, rivals, name, records, stock):
     return texts(results), best
 
 
-def main(data: Path, model: str, names: list[str]) -> None:
-    reader = Reader.from_pretrained(model, device="cpu")
-    print(reader)
-    samples, folder = peers.calibration_windows(reader, data), RUNS / "peers" / Path(model).name
-    peer = peers.Peer(reader, peers.openvino_int8_forward(reader.model, samples, folder))
-    rivals, pooled = Rivals(peer, samples), ([], [], [])
+def main(data: Path, model: str, device: str, names: list[str]) -> None:
+    reader = Reader.from_pretrained(model, device=device)
+    print(reader, f"beside {peers.YARDSTICKS[device]}")
+    samples = peers.calibration_windows(reader, data)
+    peer = peers.Peer(reader, peers.yardstick_forward(reader.model, samples, device))
+    rivals, pooled = Rivals(peer, samples, device), ([], [], [])
     for name in names:
         records = sample(data, name, SETS[name])
         own, stock = measure(reader, rivals, name, records, stock_answers(records, name, model))
@@ -130,5 +130,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--device", default="cpu", choices=peers.YARDSTICKS)
     parser.add_argument("--sets", dest="names", nargs="+", default=list(SETS), choices=SETS)
     main(**vars(parser.parse_args()))

@@ -1,6 +1,6 @@
 """Makes a skimmer that ships with skimqa.
 
-python experiments/fit_shipped.py DATA_FOLDER [MODEL] [--share FRACTION]
+python experiments/fit_shipped.py DATA_FOLDER [MODEL] [--share FRACTION] [--frozen]
 """
 
 import argparse
@@ -21,8 +21,9 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("model", nargs="?", default=skimqa.DEFAULT_MODEL)
     parser.add_argument("--share", type=float, default=1.0, help="of the usual number of questions")
+    parser.add_argument("--frozen", action="store_true", help="fit heads alone, with no adapter")
     given = parser.parse_args()
     records = [r for name, n in MIX.items() for r in sample(given.data, name, int(n * given.share))]
     out = Path(skimqa.__file__).parent / "skimmers" / Path(given.model).name
-    settings = FitSettings(tune=True, held_out=1500, thresholds=THRESHOLDS)
+    settings = FitSettings(tune=not given.frozen, held_out=1500)
     fit(given.model, records, out, settings, overwrite=True, show_progress_bar=True)

@@ -1,17 +1,18 @@
 """Other engines running the same model, behind skimqa's own tokenising, windows and decoding.
 
 So the peers get the same caching, and only the forward pass differs. Each reads every window in
-full, in length-sorted batches of four.
+full, in length-sorted batches: of four on a CPU, where that is fastest.
 """
 
 import copy
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from common import sample
+from common import RUNS, sample
 
 from skimqa import Reader
 from skimqa.data import Record
@@ -21,11 +22,14 @@ from skimqa.reader.spans import best_answers
 # OpenVINO and NNCF send usage statistics unless they believe that they run in CI.
 os.environ.update(CI="true", NNCF_CI="1")
 
-BATCH, CALIBRATION_SAMPLES = 4, 96
-
-# input_ids, attention_mask and token_type_ids, each (batch, length), to logits
-Forward = Callable[[dict[str, np.ndarray]], np.ndarray]
+BATCHES, CALIBRATION_SAMPLES = {"cpu": 4, "cuda": 64}, 96
+YARDSTICKS = {"cpu": "OpenVINO int8", "cuda": "transformers bf16"}
 INPUTS = ["input_ids", "attention_mask", "token_type_ids"]
+
+
+class Forward(NamedTuple):
+    run: Callable[[dict[str, np.ndarray]], np.ndarray]  # INPUTS, each (batch, length), to logits
+    batch: int = BATCHES["cpu"]
 
 
 class Logits(torch.nn.Module):
@@ -53,9 +57,9 @@ def batch_of(windows: Sequence) -> dict[str, np.ndarray]:
 def run_sorted(forward: Forward, windows: Sequence) -> None:
     """Sets each window's `output`."""
     ordered = sorted(windows, key=lambda window: len(window.ids))
-    for first in range(0, len(ordered), BATCH):
-        group = ordered[first : first + BATCH]
-        for window, logits in zip(group, forward(batch_of(group)), strict=True):
+    for first in range(0, len(ordered), forward.batch):
+        group = ordered[first : first + forward.batch]
+        for window, logits in zip(group, forward.run(batch_of(group)), strict=True):
             window.output = torch.tensor(logits[: len(window.ids)])
 
 
@@ -77,17 +81,29 @@ def calibration_windows(reader: Reader, data: Path) -> list:
     return [reader.jobs.windows(job)[0] for job in reader.jobs.each(records)]
 
 
-def transformers_forward(model: torch.nn.Module, dtype: torch.dtype) -> Forward:
-    module = Logits(model if dtype == torch.float32 else copy.deepcopy(model).to(dtype))
+def yardstick_forward(model: torch.nn.Module, samples: Sequence, device: str) -> Forward:
+    """The engine that speeds are given against; see YARDSTICKS."""
+    if device == "cuda":
+        return transformers_forward(model, torch.bfloat16, device)
+    return openvino_int8_forward(model, samples)
+
+
+def transformers_forward(
+    model: torch.nn.Module, dtype: torch.dtype, device: str = "cpu", compiled: bool = False
+) -> Forward:
+    """With fused attention, which is the default of transformers."""
+    as_it_is = (model.dtype, model.device.type) == (dtype, device)
+    module = Logits(model if as_it_is else copy.deepcopy(model).to(device, dtype))
+    module = torch.compile(module, dynamic=True) if compiled else module
 
     @torch.inference_mode()
-    def forward(inputs):
-        return module(*map(torch.from_numpy, inputs.values())).numpy()
+    def run(inputs):
+        return module(*(torch.from_numpy(x).to(device) for x in inputs.values())).cpu().numpy()
 
-    return forward
+    return Forward(run, BATCHES[device])
 
 
-def onnx_int8_forward(model: torch.nn.Module, samples: Sequence, folder: Path) -> Forward:
+def onnx_int8_forward(model: torch.nn.Module, samples: Sequence) -> Forward:
     """ONNX Runtime's recipe for transformers: fuse attention, then quantise dynamically."""
     import onnx
     import onnxruntime
@@ -95,9 +111,8 @@ def onnx_int8_forward(model: torch.nn.Module, samples: Sequence, folder: Path) -
     from onnxruntime.transformers.optimizer import optimize_model
 
     onnxruntime.disable_telemetry_events()
-    path, draft = folder / "int8.onnx", str(folder / "fp32.onnx")
+    path, draft = _cached(model, "int8.onnx"), str(_cached(model, "fp32.onnx"))
     if not path.exists():
-        folder.mkdir(parents=True, exist_ok=True)
         module = Logits(copy.deepcopy(model))
         module.model.set_attn_implementation("eager")
         example = tuple(map(torch.from_numpy, batch_of(samples[:2]).values()))
@@ -114,16 +129,15 @@ def onnx_int8_forward(model: torch.nn.Module, samples: Sequence, folder: Path) -
     settings.add_session_config_entry("session.force_spinning_stop", "1")  # not in others' turns
     session = onnxruntime.InferenceSession(path, settings)
     names = [node.name for node in session.get_inputs()]
-    return lambda inputs: session.run(None, {name: inputs[name] for name in names})[0]
+    return Forward(lambda inputs: session.run(None, {name: inputs[name] for name in names})[0])
 
 
-def openvino_int8_forward(model: torch.nn.Module, samples: Sequence, folder: Path) -> Forward:
+def openvino_int8_forward(model: torch.nn.Module, samples: Sequence) -> Forward:
     import nncf
     import openvino
 
-    path = folder / "int8.xml"
+    path = _cached(model, "int8.xml")
     if not path.exists():
-        folder.mkdir(parents=True, exist_ok=True)
         example = tuple(map(torch.from_numpy, batch_of(samples[:2]).values()))
         converted = openvino.convert_model(Logits(model), example_input=example)
         inputs = [list(batch_of([w]).values()) for w in samples]
@@ -136,4 +150,10 @@ def openvino_int8_forward(model: torch.nn.Module, samples: Sequence, folder: Pat
         openvino.save_model(quantised, path, compress_to_fp16=False)
     settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": torch.get_num_threads()}
     request = openvino.compile_model(path, "CPU", settings).create_infer_request()
-    return lambda inputs: request.infer(list(inputs.values()), share_outputs=True)[0]
+    return Forward(lambda inputs: request.infer(list(inputs.values()), share_outputs=True)[0])
+
+
+def _cached(model: torch.nn.Module, name: str) -> Path:
+    folder = RUNS / "peers" / Path(model.name_or_path).name
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder / name

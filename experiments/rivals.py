@@ -1,4 +1,4 @@
-"""The trivial ways to read less, in OpenVINO int8: the top k, and a cross-encoder's top k.
+"""The trivial ways to read less, on the fastest peer: the top k, and a cross-encoder's top k.
 
 They get what skimqa gets: titles, its short windows for documents, and BM25 order where no
 retriever has scored the text. They keep all that they can between questions about one text.
@@ -9,7 +9,7 @@ from functools import lru_cache, partial
 import bm25s
 import peers
 import Stemmer
-from common import RUNS, f1_scores
+from common import f1_scores
 
 from skimqa import Ranker
 from skimqa.reader.spans import best_answers
@@ -31,13 +31,13 @@ def _bm25(texts: tuple[str, ...]) -> bm25s.BM25:
 
 
 class Rivals:
-    def __init__(self, peer: peers.Peer, samples: list) -> None:
+    def __init__(self, peer: peers.Peer, samples: list, device: str) -> None:
         ranker = Ranker.from_pretrained(RANKER)
         self.peer, self.text = peer, TextEncoder(ranker.tokenizer)
         self.cutter = WindowCutter(self.text.backend, 512, 512, 0)
         questions = [peer.jobs.text.backend.decode(w.ids[: w.context.start]) for w in samples]
         pairs = self._pairs(questions, [window.text for window in samples])
-        self.rank = peers.openvino_int8_forward(ranker.model, pairs, RUNS / "peers" / "ranker")
+        self.rank = peers.yardstick_forward(ranker.model, pairs, device)
 
     def matching(self, records: list, f1: float) -> dict:
         """Of each rival, the cheapest setting that reaches `f1`, or else its most accurate."""
@@ -56,8 +56,8 @@ class Rivals:
         found = {}
         for family in (settings[: len(KS)], settings[len(KS) :]):
             ranked, k = min(family, key=lambda s: (-reached[s], s[1] + RANKER_COST * s[0]))
-            label = f"top {k}" if ranked == 0 else f"rank {ranked}, read {k}"
-            found[f"OpenVINO int8, {label}"] = partial(self.run, ranked, k), answers[ranked, k]
+            label = f"peer, top {k}" if ranked == 0 else f"peer, rank {ranked}, read {k}"
+            found[label] = partial(self.run, ranked, k), answers[ranked, k]
         return found
 
     def run(self, ranked: int, k: int, records: list) -> list[str]:
