@@ -29,7 +29,8 @@ def train_frozen(
     """All towers climb together and wait at each head while it learns: one pass over the data."""
     towers, states = list(space.mine(list(labels))), _States(heads, labels)
     epochs = int(np.clip(30_000 / len(labels), 4, 12))
-    epochs = min(epochs, 6) if settings.tune else settings.epochs or epochs
+    if not settings.joint:  # there, the setting counts the reader's epochs
+        epochs = min(epochs, 6) if settings.tune else settings.epochs or epochs
     steps = space.steps(epochs * len(labels), _BATCH)
     schedule = Schedule(steps, _BATCH, rate=4e-3, decay=0.2, seed=settings.seed)
     for height in heads.settings.layers:

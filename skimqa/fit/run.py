@@ -74,6 +74,7 @@ def fit(
     reader, heads, space = stages.reader, stages.skimmer.heads, stages.space
     lessons = stages.lessons("labels", training)
     if settings.joint:
+        stages.train_blocks(training, lessons)  # at the reader's own rate they would barely learn
         # The reader's guess at an unanswerable question is nothing to fine-tune it on.
         pairs = [pair for pair in zip(training, lessons, strict=True) if pair[0].answers != ()]
         train_jointly(reader, heads, pairs, settings, space)
