@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import running
 import tiny
+import tiny_t5
 import torch
 import transformers as hf
 
@@ -64,6 +65,19 @@ def test_the_ledger_agrees_with_fvcore_for_halting_and_a_ranker(saved):
     assert agree(
         Reader(reader.model, reader.tokenizer, skim=False, multi_passage=ranked), MANY
     ).heads
+
+
+@pytest.mark.parametrize(
+    ("flan", "options"),
+    [(True, {}), (False, {"scheduler": TopK(1)}), (True, {"skim": tiny.DropByToken()})],
+)
+def test_the_ledger_agrees_with_fvcore_for_a_fid_and_its_decoder(flan, options):
+    options = {"skim": False, "precision": "fp32", "max_answer_len": 2} | options
+    reader = Reader(tiny_t5.model(flan), tiny_t5.tokenizer(), **options)
+    item = {"question": "Who?", "passages": ["grey slate", "the old road"]}
+    ledger = agree(reader, [item])
+    assert ledger.total == reader.ask(**item).cost.flops
+    assert ledger.heads == 0 < ledger.decoder
 
 
 def test_an_adapter_is_counted_as_merged(saved):

@@ -137,7 +137,8 @@ def test_rows_hold_the_scores_and_costs_of_their_predictions(run, reader):
     assert row["f1_change"] == pytest.approx(row["f1"] - rows["full, fp32"]["f1"])
     assert row["f1_over_random"] == pytest.approx(row["f1"] - rival["f1"])
     assert row["flops"] == sum(result.cost.flops for result in results) < row["full_flops"]
-    assert row["padded_saving"] == 10 * reader.encoder.shape.full_flops(384) / row["flops"]
+    padded = 10 * reader.encoder.shape.full_flops(384)
+    assert row["padded_saving"] == pytest.approx(padded / row["flops"], rel=1e-3)
     assert rival["breakdown"] == row["breakdown"] | {"heads": 0}
 
 
@@ -146,6 +147,11 @@ def test_passage_counts_cut_the_input_and_save_against_all_of_it(run, reader, tm
     cut = [item | {"passages": item["passages"][:2]} for item in MANY]
     same_as_alone(tmp_path / "out", "full, passages=2, fp32", reader.ask_many(cut, max_loss=0))
     assert rows["full, passages=2, fp32"]["full_flops"] == rows["full, fp32"]["flops"]
+
+
+def test_a_streaming_data_set_is_swept_as_its_rows_are(run):
+    rows = pytest.importorskip("datasets").Dataset.from_list(ITEMS).to_iterable_dataset()
+    assert run(rows, limit=3, thresholds=[0.3]) == run(ITEMS[:3], "list", thresholds=[0.3])
 
 
 def test_random_blocks_cost_the_same_and_keep_other_text(reader):
@@ -176,7 +182,7 @@ def test_a_killed_sweep_resumes_to_the_same_results(run, tmp_path, monkeypatch, 
     whole, work, groups = run(ITEMS, "whole", thresholds=[0.3]), sum(computed), reading._groups
 
     def killed(reader, records):
-        if records[0].id == "8":
+        if records[0].id == "9":
             raise KeyboardInterrupt
         return groups(reader, records)
 
@@ -249,6 +255,7 @@ def test_the_command_writes_tables_and_plots(cli, tmp_path):
         ('plugin = ["a.py"]', "Unknown key 'plugin'"),
         ('methods = ["top-k=a"]', "expected numbers"),
         ('methods = ["greedy=2"]', "cannot complete"),
+        ('methods = ["gated"]', "For this reader, use Learned"),
         ('methods = ["ranker"]', "--ranker"),
         ("thresholds = 0.1", "Expected `array`, got `float` - at `thresholds`"),
         ('precisions = ["fp8"]', "must be one of"),

@@ -19,6 +19,7 @@ except ImportError as error:
 
 _UNCOUNTED = ("batch_norm", "group_norm", "layer_norm", "instance_norm", "adaptive_avg_pool2d")
 _SIZES = (torch.Tensor.size, torch.Tensor.numel)
+_LOGICAL = {f"__{side}{name}__" for side in ("", "r", "i") for name in ("and", "or", "xor")}
 
 
 def traced_flops(work: Callable[[Any], object], parts: Iterable[str] = ()) -> dict[str, int]:
@@ -50,6 +51,11 @@ def _product(left: int) -> Callable[[list[Any], list[Any]], int]:
     return lambda inputs, outputs: prod(get_shape(outputs[0])) * get_shape(inputs[left])[-1]
 
 
+def _constant(tensor: torch.Tensor) -> torch.Tensor:
+    """A view of a weight asks for gradients too."""
+    return tensor.data if tensor.requires_grad or isinstance(tensor, nn.Parameter) else tensor
+
+
 class _Part(nn.Module):
     def forward(self, call: Callable[[], Any]) -> Any:
         return call()
@@ -69,8 +75,8 @@ class _Call(nn.Module):
 class _Plainly(TorchFunctionMode):
     """Lets ordinary code run under the tracer, and lose nothing.
 
-    The tracer refuses weights that it was not shown, turns sizes into tensors, and deletes work
-    whose result leaves through NumPy, as every policy's does.
+    The tracer refuses weights that it was not shown, fails on `mask | True`, turns sizes into
+    tensors, and deletes work whose result leaves through NumPy, as every policy's does.
     """
 
     def __init__(self) -> None:
@@ -78,7 +84,9 @@ class _Plainly(TorchFunctionMode):
         self.results: list[torch.Tensor] = []
 
     def __torch_function__(self, func: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        args, kwargs = tree_map_only(nn.Parameter, lambda p: p.data, (args, kwargs or {}))
+        args, kwargs = tree_map_only(torch.Tensor, _constant, (args, kwargs or {}))
+        if getattr(func, "__name__", "") in _LOGICAL:
+            args = tree_map_only(bool, torch.tensor, args)
         outcome = func(*args, **kwargs)
         if isinstance(outcome, torch.Size):
             return torch.Size(map(int, outcome))

@@ -12,6 +12,16 @@ from skimqa.reader.loading import own_skimmer
 from skimqa.reader.ranking import MultiPassage
 
 
+def check_fusable(setting: Setting) -> None:
+    if setting.precision == "fp16":
+        raise ValueError("T5 overflows in fp16. Use bf16 or fp32.")
+    if setting.multi_passage or getattr(setting.scheduler, "any_layer", False):
+        raise ValueError(
+            "multi_passage, any_layer and FixedDepth rank spans, and Fusion-in-Decoder has "
+            "none: its decoder reads complete passages."
+        )
+
+
 class FusionDial(Dial):
     """A skimmer's adapter is what makes a T5 a FiD, so every setting but `skim=False` has it."""
 
@@ -24,13 +34,7 @@ class FusionDial(Dial):
         scheduler: Scheduler | None = None,
         multi_passage: MultiPassage | None = None,
     ) -> None:
-        if precision == "fp16":
-            raise ValueError("T5 overflows in fp16. Use bf16 or fp32.")
-        if multi_passage or getattr(scheduler, "any_layer", False):
-            raise ValueError(
-                "multi_passage, any_layer and FixedDepth rank spans, and Fusion-in-Decoder has "
-                "none: its decoder reads complete passages."
-            )
+        check_fusable(Setting(precision, scheduler=scheduler, multi_passage=multi_passage))
         super().__init__(encoder, skim, device, precision, scheduler)
         if self.custom and not self.skimmer:
             self.skimmer = own_skimmer(encoder, warn=False)

@@ -10,6 +10,7 @@ import msgspec
 
 from skimqa import DEFAULT_MAX_LOSS
 from skimqa.adaptive import Cascade, FixedDepth, Greedy, Learned, Scheduler, TopK, TowerBuilder
+from skimqa.ape import Gated
 from skimqa.blockskim import BlockSkim
 from skimqa.engine import Policy
 from skimqa.engine.naming import own_classes, source_digest
@@ -98,6 +99,7 @@ _BUILT_IN = {
     "cascade": _of(Cascade, lambda _: [0, 1, 2, 3, 5]),
     "greedy": _of(Greedy),
     "learned": _of(Learned),
+    "gated": _of(Gated),
     "tower-builder": _of(TowerBuilder, lambda _: [0.8, 0.95, 0.99]),
     "fixed-depth": _of(FixedDepth, lambda bench: bench.layers(1 / 2, 2 / 3, 5 / 6)),
     "top-k": _of(TopK, lambda _: [1, 2, 3, 5]),

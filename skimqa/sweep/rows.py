@@ -15,7 +15,7 @@ from skimqa.sweep.stages import REFERENCE, Entry, Stage
 
 Row = dict[str, Any]
 METRICS = ("exact_match", "f1")
-_COSTS = ("flops", "full_flops", "layers", "full_layers")
+_COSTS = ("flops", "layers")
 
 
 @dataclass
@@ -32,7 +32,7 @@ class _Run:
 def rows_of(
     stages: list[tuple[Stage, list[Entry]]], records: list[Record], padded_window: int
 ) -> list[Row]:
-    """For the first questions, `records`. `padded_window` is the FLOPs of a full-length window."""
+    """For the first questions, `records`. `padded_window` is a full window's backbone FLOPs."""
     runs: dict[str, list[_Run]] = defaultdict(list)
     about: dict[str, Row] = {}
     for stage, entries in stages:
@@ -44,7 +44,8 @@ def rows_of(
                 rival = {"method": "random", "curve": "random", "matches": entry.name}
                 about[entry.rival] = _about(entry) | rival
 
-    full = runs[REFERENCE.name][0].answers
+    reference = runs[REFERENCE.name][0]
+    full = reference.answers
     scored = [index for index, record in enumerate(records) if record.answers is not None]
     golds = [records[index].answers for index in scored] or [(a,) if a else () for a in full]
     scores = {name: _scores(own, scored, golds) for name, own in runs.items()}
@@ -57,7 +58,8 @@ def rows_of(
             row |= _paired(f"{metric}_change", scores[name][metric], scores[REFERENCE.name][metric])
         same = [list(map(str.__eq__, run.answers, full)) for run in own]
         row["agreement"] = 100 * float(np.mean(same))
-        rows[name] = row | _costs(own, padded_window) | _seeds(own, scores[name]) | _times(own)
+        row |= _costs(own, reference, padded_window)
+        rows[name] = row | _seeds(own, scores[name], row["full_flops"]) | _times(own)
         if method := row.get("matches"):
             rows[method] |= _paired("f1_over_random", scores[method]["f1"], scores[name]["f1"])
     return list(rows.values())
@@ -93,18 +95,22 @@ def _paired(key: str, own: np.ndarray, other: np.ndarray) -> Row:
     return {key: mean, f"{key}_interval": interval}
 
 
-def _costs(runs: list[_Run], padded_window: int) -> Row:
+def _costs(runs: list[_Run], reference: _Run, padded_window: int) -> Row:
+    """Against what the reference really spent, which for a T5 depends on what it wrote."""
+    assert reference.breakdown is not None
     row: Row = {key: round(np.mean([run.costs[key] for run in runs])) for key in _COSTS}
+    row |= {f"full_{key}": reference.costs[key] for key in _COSTS}
     parts = [asdict(run.breakdown) for run in runs if run.breakdown]
     means = {k: np.mean([p[k] for p in parts], 0).round().astype(int).tolist() for k in parts[0]}
     padded = row["full_layers"] // len(means["layers"]) * padded_window
+    padded += reference.breakdown.decoder
     savings = {"saving": row["full_flops"], "padded_saving": padded}
     return row | {k: v / max(1, row["flops"]) for k, v in savings.items()} | {"breakdown": means}
 
 
-def _seeds(runs: list[_Run], scores: dict[str, np.ndarray]) -> Row:
+def _seeds(runs: list[_Run], scores: dict[str, np.ndarray], full_flops: int) -> Row:
     by_seed = {metric: scores[metric].mean(1) for metric in METRICS}
-    by_seed["saving"] = np.array([r.costs["full_flops"] / max(1, r.costs["flops"]) for r in runs])
+    by_seed["saving"] = np.array([full_flops / max(1, run.costs["flops"]) for run in runs])
     row: Row = {"seeds": [run.seed for run in runs if run.seed is not None]}
     for key, values in by_seed.items() if len(runs) > 1 else ():
         row |= {f"{key}_by_seed": values.tolist(), f"{key}_spread": float(values.std(ddof=1))}

@@ -17,7 +17,6 @@ from skimqa.engine.precision import check_precision, resolve_device
 from skimqa.fit import fit
 from skimqa.measure import Log, Team, environment, identity
 from skimqa.measure.provenance import digest
-from skimqa.reader.reader import as_records
 from skimqa.sweep import folder
 from skimqa.sweep.config import SweepConfig
 from skimqa.sweep.methods import parse
@@ -27,7 +26,7 @@ from skimqa.sweep.stages import Entry, Stage
 from skimqa.sweep.times import time_stage
 
 Data = str | os.PathLike[str] | Iterable[Record | Mapping[str, Any]]
-_REPORT_SECONDS = 60
+_REPORT_SECONDS, _SAMPLE_SEED = 60, 0
 
 
 def sweep(
@@ -58,9 +57,12 @@ def sweep(
     stages: list[tuple[Stage, list[Entry]]] = [(first, first.entries(full, records))]
     for own in config.fits():
         own.settings.heads_for(shape)  # refused now, not after the other fits
+    fitted_on = full.skimmer.description.fitted_on if full.skimmer else {}
     about = {
         "model": config.model,
         "data": os.fspath(data) if isinstance(data, str | os.PathLike) else None,
+        "sample_seed": _SAMPLE_SEED if config.shuffle else None,
+        "skimmer_seed": fitted_on.get("settings", {}).get("seed"),
         "environment": environment(full.device) | {"processes": team.size},
     }
     settings = msgspec.to_builtins(config) | {"timed": None, "repeats": None}  # see `time_stage`
@@ -68,8 +70,11 @@ def sweep(
     settings |= {"reader": identity(full), "policy code": code}
     team.lead(partial(folder.claim, out, settings, about, overwrite))
 
+    longest = full.jobs.cutter.length
+    padded_window = shape.full_flops(longest) - shape.span_head_flops(longest)
+
     def report(questions: int, finished: bool = False) -> list[Row]:
-        rows = rows_of(stages, records[:questions], shape.full_flops(full.jobs.cutter.length))
+        rows = rows_of(stages, records[:questions], padded_window)
         folder.write_tables(out, rows := [row | about | {"finished": finished} for row in rows])
         return rows
 
@@ -105,12 +110,11 @@ def sweep(
 
 
 def _sample(data: Data, limit: int | None, shuffle: bool) -> list[Record]:
-    items = read_records(data) if isinstance(data, str | os.PathLike) else data
-    records = as_records(islice(items, None if shuffle else limit))
+    records = list(islice(read_records(data), None if shuffle else limit))
     if not records:
         raise ValueError("There are no questions to sweep on.")
     if shuffle:
-        random.Random(0).shuffle(records)
+        random.Random(_SAMPLE_SEED).shuffle(records)
     return records[:limit]
 
 

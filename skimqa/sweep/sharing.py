@@ -16,6 +16,7 @@ from skimqa.engine import Pack, Runner
 from skimqa.engine.towers import share_out
 from skimqa.reader import Ranker, Reader
 from skimqa.reader.dial import Setting
+from skimqa.reader.kinds import GENERATIVE
 from skimqa.reader.reading import Reading
 
 _MOST_BYTES = 2 << 30  # later outputs are not kept
@@ -34,8 +35,14 @@ class Shared:
             ranking = replace(ranking, ranker=self._ranker(ranking.ranker))
             setting = replace(setting, multi_passage=ranking)
         reading = self.reader.reading(setting)
-        weights = setting.precision, self.reader.dial.adapter(setting)
-        return replace(reading, runner=_Remembering(reading.runner, weights, self))
+        return replace(reading, runner=_Remembering(reading.runner, self._weights(setting), self))
+
+    def decoding(self, setting: Setting) -> Hashable:
+        """Equal for settings that can decode in one batch, which saves a T5 most of the time."""
+        return self._weights(setting) if self.reader.kind is GENERATIVE else id(setting)
+
+    def _weights(self, setting: Setting) -> Hashable:
+        return setting.precision, self.reader.dial.adapter(setting)
 
     def _ranker(self, ranker: Ranker) -> Ranker:
         if ranker not in self._rankers:

@@ -7,9 +7,13 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from skimqa.adaptive import Learned
 from skimqa.data import Record
+from skimqa.engine import Policy
 from skimqa.reader import Reader
-from skimqa.reader.dial import Setting
+from skimqa.reader.dial import Setting, Skim
+from skimqa.reader.fusion_dial import check_fusable
+from skimqa.reader.kinds import GENERATIVE
 from skimqa.sweep.config import Fit, SweepConfig
 from skimqa.sweep.methods import Bench, parse
 
@@ -88,7 +92,9 @@ class Stage:
     def reader(self) -> Reader:
         config = self.config
         model = self.folder if self.fit and self.fit.settings.joint else config.model
-        skim = self.folder if self.fit else not config.fit_data and config.skim
+        skim: Skim = self.folder if self.fit else config.skim
+        if config.fit_data and not self.fit:
+            skim = Policy()  # False would leave out the adapter that makes a T5 a FiD
         return Reader.from_pretrained(model, skim=skim, **self.reader_options)
 
     def entries(self, reader: Reader, records: list[Record]) -> list[Entry]:
@@ -107,6 +113,7 @@ class Stage:
         chooses = many and skimmer and skimmer.adaptive
         blocks = skimmer and not chooses
         usual = {"default": skimmer, "block-skim": blocks, "cascade": chooses, "greedy": chooses}
+        usual["gated"] = chooses and reader.kind is GENERATIVE
         baselines = {"full": True, "top-k": many, "ranker": many and config.ranker}
         methods = config.methods or [name for name, suits in usual.items() if suits]
         named = {"+".join(parse(words)) for words in methods}
@@ -115,7 +122,7 @@ class Stage:
 
     def _expanded(self, words: str, bench: Bench) -> Iterator[Entry]:
         config, parts, reader = self.config, parse(words), bench.reader
-        fastest, depth = reader.setting(math.inf).precision, reader.encoder.shape.depth
+        fastest = reader.setting(math.inf).precision
         precisions = [p.replace("auto", fastest) for p in config.precisions or ["auto"]]
         if reader.runner == "stock" and set(precisions) != {fastest}:
             raise ValueError(f"This model runs on its own modules, so only in {fastest}.")
@@ -129,12 +136,20 @@ class Stage:
             for method, value in zip(parts.values(), values, strict=True):
                 setting = method.apply(bench, setting, value)
                 dials |= {} if value is None else {method.dial: value}
-            if scheduler := setting.scheduler:
-                scheduler.check(depth)
-                if scheduler.needs_model(depth) and not (
-                    reader.skimmer and reader.skimmer.adaptive
-                ):
-                    raise ValueError(f"{words} needs a skimmer with has-answer heads.")
+            _check(reader, setting, words)
             rivalled = config.baselines and not parts.keys() <= _BASELINES
             fit = self.fit.name if self.fit else None
             yield Entry("+".join(parts), dials, setting, count, fit, rivalled)
+
+
+def _check(reader: Reader, setting: Setting, words: str) -> None:
+    """Raise now for what a Reader would refuse."""
+    if reader.kind is GENERATIVE:
+        check_fusable(setting)
+    if scheduler := setting.scheduler:
+        depth, model = reader.encoder.shape.depth, reader.skimmer and reader.skimmer.adaptive
+        scheduler.check(depth)
+        if scheduler.needs_model(depth) and not model:
+            raise ValueError(f"{words} needs a skimmer with has-answer heads.")
+        if model and isinstance(scheduler, Learned):
+            scheduler.priority(model)
