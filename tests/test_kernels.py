@@ -5,9 +5,11 @@ import pytest
 import tiny
 import torch
 import torch.nn.functional as F
+from transformers.activations import get_activation
 
 from skimqa.engine import Encoder, Pack, PackedRunner, Tower, kernels
 from skimqa.engine.cpu import CpuOperations
+from skimqa.engine.int8 import Int8Operations
 from skimqa.engine.kernels import Product, add_norm, attend, launch, quantise
 from skimqa.engine.operations import Operations
 
@@ -131,12 +133,32 @@ def test_add_norm_equals_torch(width, scaled):
 def test_quantising_is_off_by_at_most_half_a_step(size, gelu):
     torch.manual_seed(0)
     x, (centre, factor) = torch.randn(37, 100) * size, torch.rand(2, 100) * size
-    codes, rows = quantise(Product(x), torch.stack([centre, factor]), 40, gelu)
+    codes, rows = quantise(Product(x), torch.stack([centre, factor]), 40, kernels.Activation(gelu))
     expected = ((F.gelu(x) if gelu else x) - centre) * factor
     assert codes.shape == (40, 100)
     error = (codes[:37] * rows[:, :1] + rows[:, 1:] - expected).abs()
     assert (error <= 0.55 * rows[:, :1]).all()
     assert (rows[:, 0] <= (expected.amax(1) - expected.amin(1)) / 250 + 1e-20).all()
+
+
+def test_rms_norm_equals_torch():
+    x, weight = torch.randn(37, 100) + 1, torch.randn(100)
+    found = CpuOperations(torch.float32, torch.device("cpu")).rms_norm(weight, 0.5)(x)
+    torch.testing.assert_close(found, F.rms_norm(x, (100,), weight, 0.5))
+
+
+@pytest.mark.parametrize(
+    ("kind", "limit"), [(Operations, 1e-5), (CpuOperations, 1e-5), (Int8Operations, 0.03)]
+)
+@pytest.mark.parametrize("activation", ["gelu", "gelu_new", "relu"])
+def test_a_wider_first_matrix_is_gated(kind, limit, activation):
+    torch.manual_seed(0)
+    x, up, down = torch.randn(9, 64), torch.randn(200, 64) / 8, torch.randn(64, 100)
+    operations = kind(torch.float32, torch.device("cpu"))
+    step = operations.feed_forward((up, up[:, 0], None), (down, down[:, 0], None), activation)
+    gate, linear = F.linear(x, up, up[:, 0]).chunk(2, 1)
+    expected = F.linear(get_activation(activation)(gate) * linear, down, down[:, 0])
+    assert (operations.values(step(x)) - expected).norm() < limit * expected.norm()
 
 
 def test_kernels_give_the_same_without_openmp(monkeypatch):

@@ -5,7 +5,7 @@ from torch import nn
 
 from skimqa.engine import kernels, onednn
 from skimqa.engine.kernels import Product
-from skimqa.engine.operations import Matrix, Operations, Step, positions_within
+from skimqa.engine.operations import Matrix, Operations, Step, is_gated, positions_within
 from skimqa.engine.towers import Pack
 
 
@@ -28,7 +28,7 @@ class CpuOperations(Operations):
         return lambda x: multiply(self._padded(x))[: len(x)]
 
     def feed_forward(self, up: Matrix, down: Matrix, activation: str) -> Step:
-        if activation != "gelu" or not onednn.runs_float(self.dtype):
+        if activation != "gelu" or is_gated(up, down) or not onednn.runs_float(self.dtype):
             return super().feed_forward(up, down, activation)
         widen, narrow = self._matmul(*up[:2], gelu=True), self._matmul(*down[:2])
         return lambda x: narrow(widen(self._padded(x)))[: len(x)]
@@ -36,6 +36,11 @@ class CpuOperations(Operations):
     def add_norm(self, norm: nn.LayerNorm) -> Step:
         settings = norm_settings(norm)
         return lambda update, residual: kernels.add_norm(as_product(update), residual, settings)
+
+    def rms_norm(self, weight: torch.Tensor, epsilon: float) -> Step:
+        weight = weight.detach().to("cpu", torch.float32)
+        settings = torch.stack([weight, torch.full_like(weight, epsilon)])
+        return lambda x: kernels.rms_norm(x.float().contiguous(), settings)
 
     def attend(
         self, qkv: Product | torch.Tensor, pack: Pack, heads: int, bias: torch.Tensor | None = None
@@ -49,7 +54,7 @@ class CpuOperations(Operations):
 
     def _matmul(self, weight: torch.Tensor, bias: torch.Tensor, gelu: bool = False) -> Step:
         weight, bias = weight.to(self.device, self.dtype), bias.to(self.device, self.dtype)
-        return onednn.float_matmul(weight.contiguous(), bias, gelu)
+        return onednn.float_matmul(weight.contiguous(), bias.contiguous(), gelu)
 
     def _padded(self, x: torch.Tensor) -> torch.Tensor:
         out = x.new_empty(onednn.padded_rows(len(x)), x.shape[1], dtype=self.dtype)

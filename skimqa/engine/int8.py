@@ -8,8 +8,9 @@ import torch.nn.functional as F
 
 from skimqa.engine import kernels, onednn
 from skimqa.engine.cpu import CpuOperations, as_product, norm_settings
-from skimqa.engine.kernels import Product
-from skimqa.engine.operations import Layer, LayerWeights, Matrix, Operations, Step
+from skimqa.engine.kernels import Activation, Product
+from skimqa.engine.kernels.tiles import TILE_COLUMNS
+from skimqa.engine.operations import Layer, LayerWeights, Matrix, Operations, Step, is_gated
 from skimqa.engine.towers import Pack
 
 # These differ by less than 0.001, far below an int8 step, so one kernel serves them all.
@@ -23,7 +24,12 @@ class Int8Operations(CpuOperations):
 
     def layer(self, weights: LayerWeights) -> Layer:
         matrices = weights.qkv, weights.mix, weights.up, weights.down
-        fusable = weights.activation in _GELUS and all(_suits_kernel(m[0]) for m in matrices)
+        fusable = (
+            weights.activation in _GELUS
+            and not is_gated(weights.up, weights.down)
+            and len(weights.mix[0]) // weights.heads % TILE_COLUMNS == 0
+            and all(_suits_kernel(weight) for weight, _, _ in matrices)
+        )
         return (_FusedLayer if fusable else Layer)(self, weights)
 
     def linear(self, weight: torch.Tensor, bias: torch.Tensor, stats: torch.Tensor | None) -> Step:
@@ -32,7 +38,8 @@ class Int8Operations(CpuOperations):
     def feed_forward(self, up: Matrix, down: Matrix, activation: str) -> Step:
         if activation not in _GELUS:
             return Operations.feed_forward(self, up, down, activation)
-        return _FeedForward(self.linear(*up), self.linear(*down))
+        kind = Activation.GATED_GELU if is_gated(up, down) else Activation.GELU
+        return _FeedForward(self.linear(*up), self.linear(*down), kind)
 
 
 class _Linear:
@@ -72,19 +79,21 @@ class _Linear:
         else:
             self.multiply = lambda x: F.linear(x.float(), codes) * steps
 
-    def __call__(self, x: Product | torch.Tensor, gelu: bool = False) -> Product:
+    def __call__(
+        self, x: Product | torch.Tensor, activation: Activation = Activation.NONE
+    ) -> Product:
         source = as_product(x)
         rows = onednn.padded_rows(source.tokens) if self.panels is None else source.tokens
-        codes, scales = kernels.quantise(source, self.smoothing, rows, gelu)
+        codes, scales = kernels.quantise(source, self.smoothing, rows, activation)
         return Product(self.multiply(codes), scales, self.columns)
 
 
 class _FeedForward:
-    def __init__(self, widen: Step, narrow: Step) -> None:
-        self.widen, self.narrow = widen, narrow
+    def __init__(self, widen: Step, narrow: Step, activation: Activation) -> None:
+        self.widen, self.narrow, self.activation = widen, narrow, activation
 
     def __call__(self, x: torch.Tensor) -> Any:
-        return self.narrow(self.widen(x), gelu=True)
+        return self.narrow(self.widen(x), self.activation)
 
 
 class _FusedLayer(Layer):
@@ -94,14 +103,17 @@ class _FusedLayer(Layer):
         super().__init__(operations, weights)
         inner: Any = self.feed_forward
         linears: list[Any] = [self.qkv, self.mix, inner.widen, inner.narrow]
-        self.arguments = [x for m in linears for x in (m.smoothing, m.panels, m.columns)]
-        self.arguments += map(norm_settings, (weights.mix_norm, weights.down_norm))
+        self.norms = [norm_settings(weights.mix_norm), norm_settings(weights.down_norm)]
+        matrices = [x for m in linears for x in (m.smoothing, m.panels, m.columns)]
+        self.fields, self.inner = kernels.fields(*matrices, *self.norms), len(weights.up[0])
 
     def __call__(self, pack: Pack, with_attention: bool) -> None:
         if with_attention:
             return super().__call__(pack, with_attention)
-        bounds, longest = pack.tensor(pack.bounds), max(pack.lengths)
-        pack.hidden = kernels.int8_layer(pack.hidden, bounds, longest, self.heads, self.arguments)
+        bounds, longest = torch.from_numpy(pack.bounds[None]), max(pack.lengths)
+        pack.hidden = kernels.int8_layer(
+            pack.hidden, bounds, longest, self.heads, self.inner, self.fields
+        )
 
 
 def _suits_kernel(weight: torch.Tensor) -> bool:

@@ -66,14 +66,26 @@ class Operations:
         return lambda x: F.linear(x.to(self.dtype), weight, bias)
 
     def feed_forward(self, up: Matrix, down: Matrix, activation: str) -> Step:
-        widen, activate, narrow = self.linear(*up), get_activation(activation), self.linear(*down)
-        return lambda x: narrow(activate(self.values(widen(x))))
+        """If `up` has twice the outputs that `down` takes, the first half gates the second."""
+        # The same function as gelu_new, in one operator
+        activate = get_activation(activation.replace("gelu_new", "gelu_pytorch_tanh"))
+        widen, narrow = self.linear(*up), self.linear(*down)
+
+        def gated(x: torch.Tensor) -> Any:
+            gate, linear = self.values(widen(x)).chunk(2, 1)
+            return narrow(activate(gate.contiguous()) * linear)
+
+        return gated if is_gated(up, down) else lambda x: narrow(activate(self.values(widen(x))))
 
     def add_norm(self, norm: nn.LayerNorm) -> Step:
         weight, bias = (p.detach().to(self.device, torch.float32) for p in (norm.weight, norm.bias))
         return lambda update, residual: F.layer_norm(
             residual + update, weight.shape, weight, bias, norm.eps
         )
+
+    def rms_norm(self, weight: torch.Tensor, epsilon: float) -> Step:
+        weight = weight.detach().to(self.device, torch.float32)
+        return lambda x: F.rms_norm(x, weight.shape, weight, epsilon)
 
     def attend(
         self, qkv: Any, pack: Pack, heads: int, bias: torch.Tensor | None = None
@@ -96,6 +108,10 @@ class Operations:
         """The output of a `linear` step as a tensor, (tokens, outputs)."""
         tensor: torch.Tensor = product
         return tensor
+
+
+def is_gated(up: Matrix, down: Matrix) -> bool:
+    return len(up[0]) == 2 * down[0].shape[1]
 
 
 def positions_within(bias: torch.Tensor, pack: Pack) -> torch.Tensor:

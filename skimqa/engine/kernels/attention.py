@@ -9,21 +9,23 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 
 from skimqa.engine.kernels.compiling import inline, routine
+from skimqa.engine.kernels.functions import exp2
 from skimqa.engine.kernels.launch import Kernel, carve, floats, matrix, number
-from skimqa.engine.kernels.product import Product, product_in, row_of, value
-from skimqa.engine.kernels.scalar import pair
+from skimqa.engine.kernels.product import Product, product_in, read
+from skimqa.engine.kernels.rowwise import values
 from skimqa.engine.kernels.team import Member, claimed, join
 from skimqa.engine.kernels.tiles import (
     CAN_PAIR,
     LANES,
     TILE_COLUMNS,
     TILE_ROWS,
-    exponentiate,
     multiply_tile,
     transpose_square,
 )
+from skimqa.engine.kernels.vectors import larger, load, pair, smaller, store, will_read, will_write
 
 _NO_BIAS = floats(0, 0), torch.empty(1, 0, dtype=torch.int64, device="cpu")
 
@@ -42,16 +44,21 @@ def attend(
     tokens' positions (tokens,), which are below L. Unless `exact`, both products take bf16
     where that is faster. Returns (tokens, width).
     """
-    out = floats(qkv.tokens, qkv.raw.shape[1] // 3)
+    size = qkv.raw.shape[1] // 3 // heads
+    if spare := -size % TILE_COLUMNS:  # the kernel takes whole tiles, and zeros add nothing
+        wider = F.pad(values(qkv).unflatten(1, (3, heads, size)), (0, spare))
+        wider[:, 0] *= math.sqrt(1 + spare / size)
+        found = attend(Product(wider.flatten(1)), bounds, longest, heads, relative, exact)
+        return found.view(len(found), heads, -1)[..., :size].flatten(1).contiguous()
+    out, scratch = floats(qkv.tokens, heads * size), attention_scratch(longest, size)
     bias = (relative[0].flip(1) * math.log2(math.e), relative[1][None]) if relative else _NO_BIAS
-    scratch = attention_scratch(longest, out.shape[1] // heads)
     _attend(*qkv, bounds[None], heads, *bias, exact, out, scratch=scratch)
     return out
 
 
 def attention_scratch(longest: int, size: int) -> int:
-    """Room for the arrays that `_head` carves: three as long as a tower, and four small ones."""
-    return 3 * (longest + 3 * TILE_COLUMNS) * (size + TILE_COLUMNS)
+    """Room for the arrays that `_head` carves: three as long as a tower, and three small ones."""
+    return 2 * (longest + 2 * TILE_COLUMNS) * (size + TILE_COLUMNS)
 
 
 @Kernel
@@ -62,94 +69,112 @@ def _attend(frame: Any) -> None:
     attend_towers(join(frame), product_in(frame), bounds, heads, relative, exact, out)
 
 
-@routine
+@inline
 def attend_towers(
     me: Member, qkv: Any, bounds: Any, heads: int, relative: Any, exact: bool, out: Any
 ) -> None:
-    size = out.shape[1] // heads
-    paired = CAN_PAIR and not exact and size % 2 == 0
+    bias, positions = relative
     for item in claimed(me, (len(bounds) - 1) * heads):
-        start, stop = bounds[item // heads], bounds[item // heads + 1]
-        if size == 64:  # the usual size: as a constant, it unrolls the short loops
-            _head(me.scratch, qkv, start, stop, item % heads, 64, relative, paired, out)
-        else:
-            _head(me.scratch, qkv, start, stop, item % heads, size, relative, paired, out)
+        tower, head = divmod(item, heads)
+        start, stop, size = bounds[tower], bounds[tower + 1], out.shape[1] // heads
+        own = bias[head : head + 1], positions[start:stop]
+        _head(me.scratch, qkv, start, stop, head * size, size, own, CAN_PAIR and not exact, out)
 
 
-@inline
+@routine
 def _head(
     space: Any,
     qkv: Any,
     start: int,
     stop: int,
-    head: int,
+    column: int,
     size: int,
     relative: Any,
     paired: bool,
     out: Any,
 ) -> None:
-    length, column, width = stop - start, head * size, out.shape[1]
-    padded, depth = -(-size // TILE_COLUMNS) * TILE_COLUMNS, size // 2 if paired else size
-    keys, space = carve(space, length + TILE_ROWS, depth)
-    values, space = carve(space, length, padded)
-    scores, space = carve(space, length + TILE_ROWS, TILE_COLUMNS)
-    queries, space = carve(space, padded, TILE_COLUMNS)
-    tile, totals = carve(space, TILE_COLUMNS, padded)
-    scale, pairs = np.float32(math.log2(math.e) / math.sqrt(size)), (length + 1) // 2
-    # Tiles overhang the tower. Nothing from there is used, but stray denormals would be slow.
-    _clear(tile)
-    _clear(keys[length:])
+    length, width, (bias, positions) = stop - start, out.shape[1], relative
+    depth, terms = (size // 2, (length + 1) // 2) if paired else (size, length)
+    # Tiles overhang the tower. Its last token stands in there, and nothing of that is used.
+    keys, space = carve(space, -(-length // TILE_ROWS) * TILE_ROWS, depth)
+    values, space = carve(space, terms, size)
+    scores, space = carve(space, len(keys) + 1, TILE_COLUMNS)
+    queries, space = carve(space, depth, TILE_COLUMNS)
+    tile, space = carve(space, TILE_COLUMNS, size)
+    totals, scale = carve(space, 1, TILE_COLUMNS)[0], math.log2(math.e) / math.sqrt(size)
 
-    for key in range(length):
-        _copy(row_of(qkv, start + key, width + column), size, np.float32(1), paired, keys[key])
-    for row in range(pairs if paired else length):
-        token, own = start + (2 * row if paired else row), values[row]
-        upper = row_of(qkv, token, 2 * width + column)
-        lower = row_of(qkv, min(token + 1, stop - 1), 2 * width + column)
-        for c in range(size):
-            own[c] = pair(value(upper, c), value(lower, c)) if paired else value(upper, c)
+    _copy(qkv, start, stop, width + column, size, 1.0, paired, keys)
+    for row in range(terms):
+        token = start + (2 * row if paired else row)
+        for c in range(0, size, LANES):
+            found = _read_ahead(qkv, token, 2 * width + column + c)
+            if paired:
+                found = pair(
+                    found, _read_ahead(qkv, min(token + 1, stop - 1), 2 * width + column + c)
+                )
+            store(values, row, c, found)
 
     for first in range(start, stop, TILE_COLUMNS):
         count = min(TILE_COLUMNS, stop - first)
-        for q in range(count):
-            _copy(row_of(qkv, first + q, column), size, scale, paired, tile[q])
+        _copy(qkv, first, stop, column, size, scale, paired, tile)
         for q in range(0, TILE_COLUMNS, LANES):
             for c in range(0, depth, LANES):
                 transpose_square(tile[q:, c:], queries[c:, q:])
         for key in range(0, length, TILE_ROWS):
             multiply_tile(keys[key:], queries, scores[key:], depth, paired)
-        bias, positions = relative
         if len(bias):
-            _add_bias(scores, bias[head], positions[start:stop], positions[first : first + count])
-        for q in range(TILE_COLUMNS):
-            scores[length, q] = -1e30  # a partner for an odd last key, with no weight
-        exponentiate(scores, pairs, totals, paired)
+            _add_bias(scores, bias[0], positions, positions[first - start :][:count])
+        for q in range(count):
+            for c in range(0, size, LANES):
+                will_write(out, first + q, column + c)
+        _exponentiate(scores, length, paired, totals)
         for q in range(0, count, TILE_ROWS):
             for c in range(0, size, TILE_COLUMNS):
-                terms = pairs if paired else length
                 multiply_tile(scores.T[q:], values[:, c:], tile[q:, c:], terms, paired)
         for q in range(count):
-            share, own = np.float32(1) / totals[q], out[first + q, column:]
-            for c in range(size):
-                own[c] = tile[q, c] * share
+            share = np.float32(1) / totals[0, q]
+            for c in range(0, size, LANES):
+                store(out, first + q, column + c, load(tile, q, c, LANES) * share)
 
 
 @inline
-def _clear(rows: Any) -> None:
-    for row in range(rows.shape[0]):
-        for c in range(rows.shape[1]):
-            rows[row, c] = 0
+def _read_ahead(qkv: Any, token: int, column: int) -> Any:
+    will_read(qkv[0], token + 8, column)  # tokens lie too far apart for the CPU to foresee
+    return read(qkv, token, column, LANES)
 
 
 @inline
-def _copy(row: Any, size: int, scale: Any, paired: bool, out: Any) -> None:
-    """A query or a key. Their channels may pair up in any way, so long as it is the same."""
-    if paired:
-        for c in range(size // 2):
-            out[c] = pair(value(row, c) * scale, value(row, c + size // 2) * scale)
-    else:
-        for c in range(size):
-            out[c] = value(row, c) * scale
+def _copy(
+    qkv: Any, first: int, stop: int, column: int, size: int, scale: float, paired: bool, out: Any
+) -> None:
+    """Queries or keys. Their channels may pair up in any way, so long as it is the same."""
+    for row in range(len(out)):
+        token = min(first + row, stop - 1)
+        for c in range(0, size // 2 if paired else size, LANES):
+            found = _read_ahead(qkv, token, column + c) * scale
+            if paired:
+                found = pair(found, _read_ahead(qkv, token, column + c + size // 2) * scale)
+            store(out, row, c, found)
+
+
+@inline
+def _exponentiate(scores: Any, length: int, paired: bool, totals: Any) -> None:
+    """Down each column of scores[:length], set x to 2**(x - the largest); sum into `totals`."""
+    peak = load(scores, 0, 0, TILE_COLUMNS)
+    for key in range(length):
+        peak = larger(peak, load(scores, key, 0, TILE_COLUMNS))
+    store(scores, length, 0, smaller(peak, -1e30))  # a partner for an odd last key, with no weight
+    total = peak * 0.0
+    for key in range(0, length, 2):
+        even = exp2(load(scores, key, 0, TILE_COLUMNS) - peak)
+        odd = exp2(load(scores, key + 1, 0, TILE_COLUMNS) - peak)
+        total = total + (even + odd)
+        if paired:
+            store(scores, key // 2, 0, pair(even, odd))
+        else:
+            store(scores, key, 0, even)
+            store(scores, key + 1, 0, odd)
+    store(totals, 0, 0, total)
 
 
 @routine

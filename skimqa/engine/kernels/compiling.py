@@ -9,10 +9,14 @@ import numba
 from numba import extending, types
 from numba.core import codegen
 
-# Sums may be reordered so that they vectorise. The order depends only on the length of a row.
-_OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy"}
+# With leave to reorder arithmetic, a kernel's first run and its cached runs would round apart.
+_EXACT_ORDER = {"contract", "nnan", "ninf", "nsz"}
+# Kernels allocate nothing, so they do without numba's reference counts, which spoil inner loops.
+_OPTIONS: dict[str, Any] = {"fastmath": _EXACT_ORDER, "error_model": "numpy", "_nrt": False}
 _INTERNAL: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_OPTIONS}
 inline: Any = numba.njit(forceinline=True, **_INTERNAL)
+_COUNTED: dict[str, Any] = _INTERNAL | {"_nrt": True}
+inline_view: Any = numba.njit(forceinline=True, **_COUNTED)  # only these may return an array
 routine: Any = numba.njit(**_INTERNAL)
 intrinsic: Any = extending.intrinsic  # its stub describes the definition, not the call
 

@@ -19,10 +19,12 @@ import torch
 from numba import types
 from numba.np.numpy_support import carray
 
-from skimqa.engine.kernels.compiling import callback, inline, intrinsic
+from skimqa.engine.kernels.compiling import callback, inline, inline_view, intrinsic
 
 CACHE_LINE = 16  # floats
+Argument = torch.Tensor | int | list[int]  # a 2-D CPU tensor, a number, or the `fields` of some
 
+_CPU = torch.device("cpu")
 _torch = ctypes.CDLL(torch._C.__file__)
 _run_on_team = getattr(_torch, "GOMP_parallel", None)
 _BARRIER = ctypes.cast(getattr(_torch, "GOMP_barrier", 0), ctypes.c_void_p).value
@@ -41,32 +43,37 @@ class Kernel:
     def compiled(self) -> Any:
         return callback(self.function)
 
-    def __call__(self, *arguments: torch.Tensor | int, scratch: int = 0) -> None:
-        """Takes contiguous 2-D CPU tensors and integers, and the floats that one thread needs."""
+    def __call__(self, *arguments: Argument, scratch: int = 0) -> None:
+        """`scratch` is the number of floats that one thread needs."""
         threads = 1 if _run_on_team is None else torch.get_num_threads()
         board = (ctypes.c_int64 * (threads * CACHE_LINE))()
         space = floats(threads, -(-scratch // CACHE_LINE) * CACHE_LINE)
-        fields = [0, _BARRIER or 0, ctypes.addressof(board), threads, CACHE_LINE]
-        for argument in (space, *arguments):
-            if isinstance(argument, int):
-                fields += (argument, 0, 0)
-            elif argument.is_contiguous():
-                fields += (argument.data_ptr(), *argument.shape)
-            else:
-                raise ValueError("Kernels take contiguous tensors.")
-        frame = array("q", fields)
+        team = [0, _BARRIER or 0, ctypes.addressof(board), threads, CACHE_LINE]
+        frame = array("q", fields(team, space, *arguments))
         if _run_on_team is None:
             self.compiled.ctypes((ctypes.c_int64 * len(frame)).from_buffer(frame))
         else:
             _run_on_team(self.compiled.address, frame.buffer_info()[0], threads, 0)
 
 
+def fields(*arguments: Argument) -> list[int]:
+    """The arguments as a frame holds them. They must outlive it."""
+    found: list[int] = []
+    for argument in arguments:
+        if isinstance(argument, list):
+            found += argument
+        elif isinstance(argument, int):
+            found += (argument, 0, 0)
+        elif argument.is_contiguous():
+            found += (argument.data_ptr(), *argument.shape)
+        else:
+            raise ValueError("Kernels take contiguous tensors.")
+    return found
+
+
 def floats(rows: int, columns: int) -> torch.Tensor:
     """An uninitialised matrix for kernels, whatever torch's default dtype and device are."""
-    return _FLOAT.new_empty((rows, columns))
-
-
-_FLOAT = torch.empty(0, dtype=torch.float32, device="cpu")
+    return torch.empty(rows, columns, dtype=torch.float32, device=_CPU)
 
 
 @intrinsic
@@ -77,18 +84,18 @@ def _pointer(_context: Any, address: Any) -> Any:
     return types.voidptr(address), emit
 
 
-@inline
+@inline_view
 def view(address: int, rows: int, columns: int, dtype: Any) -> Any:
     return carray(_pointer(address), (rows, columns), dtype)
 
 
 @inline
 def number(frame: Any, index: int) -> Any:
-    """The kernel's argument number `index`, an integer, or the address of a matrix."""
+    """The kernel's argument number `index`, an integer."""
     return frame[8 + 3 * index]
 
 
-@inline
+@inline_view
 def matrix(frame: Any, index: int, dtype: Any) -> Any:
     """The kernel's argument number `index`, as an array."""
     at = 8 + 3 * index

@@ -7,14 +7,13 @@ import torch
 
 from skimqa.engine.kernels.attention import attend_towers, attention_scratch
 from skimqa.engine.kernels.compiling import routine
-from skimqa.engine.kernels.launch import Kernel, floats, matrix, number, view
+from skimqa.engine.kernels.launch import CACHE_LINE, Kernel, carve, floats, matrix, number, view
 from skimqa.engine.kernels.multiply import multiply_panels
-from skimqa.engine.kernels.rowwise import add_norm_rows, quantise_rows
+from skimqa.engine.kernels.rowwise import Activation, add_norm_rows, quantise_rows
 from skimqa.engine.kernels.team import Member, join
 
-# Where things stand among the kernel's arguments
-_RAW, _SCALES, _CODES = 4, 5, 6
-_QKV, _MIX, _UP, _DOWN, _MIX_NORM, _DOWN_NORM = np.array([7, 10, 13, 16, 19, 20])
+# Where the weights stand among the kernel's arguments
+_QKV, _MIX, _UP, _DOWN, _MIX_NORM, _DOWN_NORM = np.array([6, 9, 12, 15, 18, 19])
 
 
 def int8_layer(
@@ -22,17 +21,18 @@ def int8_layer(
     bounds: torch.Tensor,
     longest: int,
     heads: int,
-    weights: list[torch.Tensor],
+    inner: int,
+    weights: list[int],
 ) -> torch.Tensor:
     """(tokens, width) to (tokens, width), for a post-norm layer with GELU.
 
-    `weights` holds the smoothing, panels and columns of each of the four matrices, then the norms.
+    `weights` is the `fields` of the four matrices' smoothing, panels and columns, then the norms.
     """
-    (tokens, width), inner = hidden.shape, weights[_DOWN - _QKV].shape[1]
+    tokens, width = hidden.shape
     widest, out = max(3 * width, inner), floats(tokens, width)
-    space = floats(tokens, widest), floats(tokens, 2), floats(tokens, widest // 4)
+    space = floats(1, tokens * (widest + widest // 4 + 2) + CACHE_LINE)
     scratch = max(widest, attention_scratch(longest, width // heads))
-    _int8_layer(hidden, bounds[None], heads, out, *space, *weights, scratch=scratch)
+    _int8_layer(hidden, bounds, heads, out, space, widest, weights, scratch=scratch)
     return out
 
 
@@ -54,9 +54,11 @@ def _int8_layer(frame: Any) -> None:
 def _linear(me: Member, frame: Any, at: int, following: int, source: Any) -> Any:
     smoothing, columns = matrix(frame, at, np.float32), matrix(frame, at + 2, np.float32)
     panels, ahead = matrix(frame, at + 1, np.int32), matrix(frame, following + 1, np.int32)
-    (tokens, inputs), scales = source[0].shape, matrix(frame, _SCALES, np.float32)
-    codes = view(number(frame, _CODES), tokens, inputs, np.uint8)
-    raw = view(number(frame, _RAW), tokens, columns.shape[1], np.float32)
-    quantise_rows(me, source, smoothing, codes, scales, at == _DOWN)
+    (tokens, inputs), space = source[0].shape, matrix(frame, 4, np.float32)[0]
+    raw = view(space.ctypes.data, tokens, columns.shape[1], np.float32)
+    scales, space = carve(space[tokens * number(frame, 5) :], tokens, 2)
+    codes = view(space.ctypes.data, tokens, inputs, np.uint8)
+    activation = Activation.GELU if at == _DOWN else Activation.NONE
+    quantise_rows(me, source, smoothing, codes, scales, activation.value)
     multiply_panels(me, view(codes.ctypes.data, tokens, inputs // 4, np.int32), panels, ahead, raw)
     return raw, scales, columns

@@ -14,15 +14,15 @@ from numba import types
 from numba.core import cgutils
 
 from skimqa.engine.kernels.compiling import cpu_has, intrinsic, routine
+from skimqa.engine.kernels.emitting import FLOAT, INT32, Emitter, call, prefetch
 from skimqa.engine.kernels.launch import CACHE_LINE, Kernel, floats, matrix
 from skimqa.engine.kernels.team import Member, claimed, join
-from skimqa.engine.kernels.vectors import INT32, Vectors
 
 _PANEL = 64  # outputs
 _TILE_ROWS = 6  # with a panel, 24 of the 32 registers
 _BLOCK_ROWS = 192  # their codes stay in the L2 cache while the weights pass
 _VNNI = "x86.avx512.vpdpbusd.512"
-_FLOATS = ir.VectorType(ir.FloatType(), 16)
+_FLOATS = ir.VectorType(FLOAT, 16)
 
 
 def can_multiply(outputs: int, inputs: int) -> bool:
@@ -95,28 +95,26 @@ def _multiply_tile(
     """out[:height, :64] = codes[:height] @ panel, while wanted[:depth * pace] is prefetched."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vectors = Vectors(ir.VectorType(INT32, 16), context, builder, signature, arguments)
+        code = Emitter(16, context, builder, signature, arguments)
         height, depth, pace = arguments[4:]
 
         def weights(row: Any, column: int) -> Any:
             at = builder.add(builder.mul(row, row.type(_PANEL)), row.type(column))
-            return vectors.load(1, at)
+            return code.load(1, at)
 
         for rows in range(1, _TILE_ROWS + 1):
             with builder.if_then(builder.icmp_signed("==", height, height.type(rows))):
                 sums = {
-                    (r, c): vectors.variable() for r in range(rows) for c in range(0, _PANEL, 16)
+                    (r, c): code.zeros(INT32) for r in range(rows) for c in range(0, _PANEL, 16)
                 }
                 with cgutils.for_range(builder, depth) as loop:
-                    wanted = vectors.address(3, builder.mul(loop.index, pace))
-                    into_l2 = INT32(0), INT32(2), INT32(1)
-                    vectors.call("prefetch.p0", wanted, *into_l2, returns=ir.VoidType())
+                    prefetch(builder, code.address(3, builder.mul(loop.index, pace)), level=2)
                     for (r, c), total in sums.items():
-                        factors = vectors.spread(0, r, loop.index), weights(loop.index, c)
-                        builder.store(vectors.call(_VNNI, builder.load(total), *factors), total)
+                        factors = code.spread(0, r, loop.index), weights(loop.index, c)
+                        builder.store(call(builder, _VNNI, builder.load(total), *factors), total)
                 for (r, c), total in sums.items():
                     steps = builder.bitcast(weights(depth, c), _FLOATS)
                     whole = builder.sitofp(builder.load(total), _FLOATS)
-                    vectors.store(builder.fmul(whole, steps), 2, r, c)
+                    code.store(builder.fmul(whole, steps), 2, r, c)
 
     return types.void(codes, panel, out, wanted, types.intp, types.intp, types.intp), emit

@@ -7,6 +7,7 @@ import torch
 
 from skimqa.engine.kernels.compiling import inline
 from skimqa.engine.kernels.launch import matrix
+from skimqa.engine.kernels.vectors import load
 
 _NOTHING = torch.empty(0, 2, device="cpu")
 
@@ -33,18 +34,11 @@ def product_in(frame: Any) -> Any:
 
 
 @inline
-def row_of(product: Any, token: int, first: int) -> Any:
-    """One token's values from column `first` on, to be read by `value`."""
+def read(product: Any, token: int, column: int, lanes: int) -> Any:
+    """A vector of one token's values, from `column` on."""
     raw, rows, columns = product
-    source = raw[token, first:]
+    found = load(raw, token, column, lanes)
     if len(rows):
-        return source, True, rows[token, 0], rows[token, 1], columns[0, first:], columns[1, first:]
-    return source, False, np.float32(1), np.float32(0), source, source
-
-
-@inline
-def value(row: Any, column: int) -> Any:
-    source, scaled, step, low, weight_sum, bias = row
-    if scaled:
-        return source[column] * step + (low * weight_sum[column] + bias[column])
-    return source[column]
+        weight_sum, bias = load(columns, 0, column, lanes), load(columns, 1, column, lanes)
+        found = found * rows[token, 0] + (weight_sum * rows[token, 1] + bias)
+    return found

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.np.numpy_support import carray
 
 from skimqa.engine.kernels.compiling import inline, intrinsic, routine
 from skimqa.engine.kernels.launch import matrix
@@ -31,7 +30,9 @@ def _take_next(_context: Any, counters: Any) -> Any:
     """Add one to counters[0] atomically, and return what it was."""
 
     def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        first = context.make_array(counters)(context, builder, arguments[0]).data
+        first = arguments[0]
+        if isinstance(counters, types.Array):
+            first = context.make_array(counters)(context, builder, first).data
         return builder.atomic_rmw("add", first, ir.IntType(64)(1), "monotonic")
 
     return types.int64(counters), emit
@@ -49,7 +50,7 @@ def _call(_context: Any, address: Any) -> Any:
 @inline
 def join(frame: Any) -> Member:
     """Call it once, at the start of a kernel."""
-    place = _take_next(carray(frame, 1))
+    place = _take_next(frame)
     scratch = matrix(frame, -1, np.float32)[place]
     return Member(place, matrix(frame, -2, np.int64), frame[1], scratch)
 
