@@ -22,6 +22,16 @@ def family(request):
     return request.param
 
 
+@pytest.fixture(params=[1, 3])
+def threads(request):
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(request.param)
+    yield
+    torch.set_num_threads(before)
+
+
 @pytest.fixture(scope="session")
 def saved(tmp_path_factory):
     """A folder with a tiny reader (`model`), questions (`data.jsonl`) and its fitted `skimmer`."""

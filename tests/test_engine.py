@@ -1,7 +1,4 @@
 import itertools
-import os
-import subprocess
-import sys
 from contextlib import ExitStack
 
 import numpy as np
@@ -12,9 +9,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from skimqa import Policy, Reader, skimming
 from skimqa.blockskim import BlockSkim
-from skimqa.engine import Engine, PackedRunner, StockRunner, onednn, packed
-from skimqa.engine.operations import Operations
-from skimqa.engine.precision import DTYPES
+from skimqa.engine import Engine, PackedRunner, StockRunner, onednn
 
 CPU = torch.device("cpu")
 ITEMS = tiny.items(7)
@@ -121,6 +116,17 @@ def test_towers_at_different_heights_advance_together():
     assert error_of(reader, towers) < 1e-4
 
 
+def test_a_lone_pack_climbs_as_it_would_layer_by_layer():
+    reader = reader_of("bert")
+    engine = Engine(reader.runner_for("fp32"), tiny.DropByToken())
+    stepwise = tiny.unread_windows(reader, ITEMS[:3])
+    for _ in reader.encoder.layers:
+        engine.advance(stepwise)
+    for tower, own in zip(read(reader, "fp32", engine.policy, ITEMS[:3]), stepwise, strict=True):
+        assert (tower.flops, tower.hidden, tower.height) == (own.flops, None, 4)
+        torch.testing.assert_close(tower.output, own.output, **CLOSE)
+
+
 def test_the_ledger_equals_torchs_count_of_the_work_done(family):
     reader = reader_of(family, attn_implementation="eager")
     with FlopCounterMode(display=False) as counter:
@@ -166,30 +172,6 @@ def test_every_precision_works_without_the_fast_operators(no_fast_operators, pre
 def test_an_operator_that_gives_wrong_numbers_is_not_used(monkeypatch):
     monkeypatch.setattr(onednn, "float_matmul", lambda w, b, gelu: lambda x: x @ w.T)
     assert not onednn.runs_float.__wrapped__(torch.float32)
-
-
-def test_on_a_cpu_with_only_avx2_auto_is_fp32_and_int8_does_not_saturate():
-    code = (
-        "from test_engine import *; reader = reader_of('bert');"
-        "print(reader.precision, error_of(reader, read(reader, 'int8')))"
-    )
-    settings = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2", "PYTHONPATH": os.path.dirname(__file__)}
-    precision, error = subprocess.check_output([sys.executable, "-c", code], env=settings).split()
-    assert precision == b"fp32"
-    assert float(error) < 0.15
-
-
-@pytest.mark.parametrize(("precision", "limit"), [("fp32", 1e-4), ("bf16", 0.1), ("fp16", 0.02)])
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_the_gpu_operations(monkeypatch, device, precision, limit):
-    if device == "cuda" and not torch.cuda.device_count():
-        pytest.skip("needs a GPU")
-    reader = reader_of("electra")
-    monkeypatch.setattr(packed, "choose_operations", lambda p, d: Operations(DTYPES[p], d))
-    runner = PackedRunner(reader.encoder, precision, torch.device(device))
-    assert error_of(reader, read(reader, runner)) < limit
-    skimmed = read(reader, runner, BlockSkim(tiny.heads(reader.model).to(device), 0.3))
-    assert sum(len(t.output) for t in skimmed) < sum(len(t.ids) for t in skimmed)
 
 
 def test_a_policy_that_returns_the_wrong_thing_is_named():

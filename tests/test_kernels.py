@@ -32,14 +32,6 @@ def plain(product):
 needs_vnni = pytest.mark.skipif(not kernels.can_multiply(64, 64), reason="needs AVX-512 VNNI")
 
 
-@pytest.fixture(params=[1, 3])
-def threads(request):
-    before = torch.get_num_threads()
-    torch.set_num_threads(request.param)
-    yield
-    torch.set_num_threads(before)
-
-
 @needs_vnni
 @pytest.mark.parametrize("rows", [1, 2, 3, 4, 5, 6, 7, 25, 193, 400])
 def test_int8_products_are_exact(rows, threads):
@@ -86,7 +78,7 @@ def test_attention_equals_torch_on_each_tower_alone(seed, exact):
     heads, size = chance.randint(1, 4), chance.choice([1, 8, 26, 32, 64, 80, 128])
     lengths = [chance.choice([1, 2, 31, 32, 33, 100, 512]) for _ in range(chance.randint(1, 4))]
     qkv = product(sum(lengths), 3 * heads * size, scaled=seed % 2)
-    found = attend(qkv, torch.tensor([0, *lengths]).cumsum(0), max(lengths), heads, exact=exact)
+    found = attend(qkv, np.cumsum([0, *lengths]), max(lengths), heads, exact=exact)
     for rows, own in zip(plain(qkv).split(lengths), found.split(lengths), strict=True):
         parts = rows.double().view(len(rows), 3, heads, size).permute(1, 2, 0, 3)
         expected = F.scaled_dot_product_attention(*parts).transpose(0, 1).flatten(1)
@@ -115,7 +107,7 @@ def test_a_relative_bias_goes_by_original_positions(kind):
 def test_attention_survives_huge_scores():
     qkv = torch.randn(40, 24) * 300
     expected = F.scaled_dot_product_attention(*qkv.view(1, 40, 3, 8).unbind(2))[0]
-    torch.testing.assert_close(attend(Product(qkv), torch.tensor([0, 40]), 40, 1), expected)
+    torch.testing.assert_close(attend(Product(qkv), np.array([0, 40]), 40, 1), expected)
 
 
 @pytest.mark.parametrize("scaled", [False, True])
@@ -162,7 +154,7 @@ def test_a_wider_first_matrix_is_gated(kind, limit, activation):
 
 
 def test_kernels_give_the_same_without_openmp(monkeypatch):
-    qkv, bounds = product(90, 48, scaled=True), torch.tensor([0, 50, 90])
+    qkv, bounds = product(90, 48, scaled=True), np.array([0, 50, 90])
     with_team = attend(qkv, bounds, 50, 2)
     monkeypatch.setattr(launch, "_run_on_team", None)
     assert torch.equal(attend(qkv, bounds, 50, 2), with_team)

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from skimqa.engine import Pack, Tower
-from skimqa.engine.towers import Indices
+from skimqa.engine.towers import Floats, Indices
 
 
 class LayerHead(nn.Module):
@@ -36,6 +36,17 @@ class LayerHead(nn.Module):
             both[:, 0, :-2],
         ]
         return self.out(self.mix(torch.cat(pooled, 1)).relu())[:, 0], spans
+
+    def judge(self, pack: Pack) -> tuple[Floats, torch.Tensor]:
+        """`forward` without gradients, with the has-answer logits calibrated and on the host."""
+        if pack.suits_kernel(self.tokens):
+            from skimqa.adaptive.kernel import tower_logits  # it loads numba
+
+            layers = self.tokens, self.mix, self.out
+            return tower_logits(pack, self.norm(pack.hidden), layers, self.calibration)
+        with torch.no_grad():
+            logits, spans = self(pack)
+            return np.asarray((logits * self.calibration[0] + self.calibration[1]).cpu()), spans
 
     def flops(self, pack: Pack) -> Indices:
         per_tower = self.mix.weight.numel() + self.out.weight.numel()

@@ -1,6 +1,5 @@
 """Everything that is learnt for choosing among towers."""
 
-import numpy as np
 import torch
 from torch import nn
 
@@ -32,13 +31,11 @@ class AdaptiveModel(nn.Module):
         assert isinstance(head, LayerHead)
         return head
 
-    @torch.no_grad()
     def judge(self, pack: Pack) -> tuple[Floats, torch.Tensor]:
         """Calibrated has-answer logits (towers,) and span logits (tokens, 2). Charges the pack."""
         head = self.head_after(pack.height)
-        logits, spans = head(pack)
         pack.charge(head.flops(pack))
-        return np.asarray((logits * head.calibration[0] + head.calibration[1]).cpu()), spans
+        return head.judge(pack)
 
     def matches(self, question: str, candidates: Candidates) -> Matches:
         return find_matches(question, candidates, self.prior.rarity.cpu().numpy())

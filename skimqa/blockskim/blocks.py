@@ -1,5 +1,7 @@
 """Where the blocks of a pack's contexts lie."""
 
+from functools import cached_property
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -17,15 +19,17 @@ class Blocks:
 
     def __init__(self, pack: Pack, size: int) -> None:
         self.pack, self.size = pack, size
-        contexts = [tower.context for tower in pack.towers]
-        self.counts = np.array([-(-len(context) // size) for context in contexts])
-        self.shape = (len(contexts), max(1, int(self.counts.max())))
-        self.rows = np.flatnonzero(pack.in_context)  # (context tokens,) rows of the pack
-        owners = pack.owners[self.rows]
-        within = pack.positions[self.rows] - np.array([c.start for c in contexts])[owners]
-        self.slots = owners * self.shape[1] * size + within  # places in the flat grid of tokens
+        counts = [-(-len(tower.context) // size) for tower in pack.towers]
+        self.counts, self.shape = np.array(counts), (len(counts), max(1, *counts))
+        (self.rows,) = pack.in_context.nonzero()  # (context tokens,) rows of the pack
+        slots = pack.owners * (self.shape[1] * size) + (pack.positions - pack.context_edges[:, 0])
+        self.slots = slots[self.rows]  # places in the flat grid of tokens
         self.cells = self.slots // size  # places in the flat grid of blocks
-        self.live: Mask = self.sums(np.ones(len(pack.positions), np.float32)) > 0
+
+    @cached_property
+    def live(self) -> Mask:
+        """(towers, blocks) True for those that still hold tokens."""
+        return self.sums(np.ones(len(self.pack.positions), np.float32)) > 0
 
     def sums(self, values: NDArray[np.generic]) -> Floats:
         """(tokens,) to (towers, blocks)."""
@@ -42,6 +46,6 @@ class Blocks:
 
     def token_mask(self, keep: Mask) -> Mask:
         """(towers, blocks) to (tokens,)."""
-        mask = np.ones(len(self.pack.positions), bool)
+        mask = ~self.pack.in_context
         mask[self.rows] = keep.ravel()[self.cells]
         return mask

@@ -32,6 +32,11 @@ class BlockHead(nn.Module):
     def probabilities(self, logits: Tensor) -> Tensor:
         raise NotImplementedError
 
+    def chances(self, blocks: Blocks) -> Floats:
+        """(towers, blocks) the probabilities, on the host."""
+        with torch.no_grad():
+            return np.asarray(self.probabilities(self(blocks)).float().cpu())
+
     def loss(self, logits: Tensor, blocks: Blocks, answer: Floats, belief: Floats) -> Tensor:
         """Both labels are (tokens,): 1 on the answer, and the reader's belief in each token."""
         raise NotImplementedError
@@ -85,6 +90,8 @@ class HiddenStateHead(BlockScorer):
         self.near = nn.Linear(self.SPAN * (2 * size + 1), size)
         self.far = nn.Linear(self.SPAN * size, size)
         self.out = nn.Linear(2 * size, 1)
+        self.token_flops = 2 * self.tokens.weight.numel()
+        self.block_flops = 2 * sum(m.weight.numel() for m in (self.near, self.far, self.out))
 
     def score(self, blocks: Blocks) -> Tensor:
         pack, size = blocks.pack, self.FEATURES
@@ -106,17 +113,21 @@ class HiddenStateHead(BlockScorer):
         logits: Tensor = self.out(torch.cat([near, far], 2))
         return logits[..., 0]
 
+    def chances(self, blocks: Blocks) -> Floats:
+        if type(self) is not HiddenStateHead or not blocks.pack.suits_kernel(self.tokens):
+            return super().chances(blocks)
+        from skimqa.blockskim.kernel import block_chances  # it loads numba
+
+        layers = self.tokens, self.near, self.far, self.out
+        return block_chances(blocks, self.norm(blocks.pack.hidden), self.repeated, layers)
+
     def _neighbours(self, features: Tensor) -> Tensor:
         # A convolution as one matrix product: torch's own would compile code for each new shape.
         edge = self.SPAN // 2
         return F.pad(features, (0, 0, edge, edge)).unfold(1, self.SPAN, 1).flatten(2)
 
     def flops(self, blocks: Blocks) -> Indices:
-        per_block = sum(layer.weight.numel() for layer in (self.near, self.far, self.out))
-        per_token = self.tokens.weight.numel()
-        return np.asarray(
-            2 * (per_token * np.array(blocks.pack.lengths) + per_block * blocks.counts)
-        )
+        return np.array(blocks.pack.lengths) * self.token_flops + blocks.counts * self.block_flops
 
 
 class AttentionTileHead(BlockHead):
@@ -200,7 +211,7 @@ class BlockHeads(nn.ModuleDict):
 def _on_both_sides(blocks: Blocks) -> Floats:
     """(tokens,) 1 for a context token that the question has too, and the other way round."""
     pack = blocks.pack
-    keys = np.concatenate([t.ids[t.positions] for t in pack.towers]) + (pack.owners << 32)
+    keys = pack.ids + (pack.owners << 32)
     asked = np.sort(keys[~pack.in_context])
     places = np.searchsorted(asked, keys).clip(max=len(asked) - 1)
     matches = asked[places] == keys

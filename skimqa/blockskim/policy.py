@@ -1,7 +1,8 @@
 """The Block-Skim policy."""
 
+from functools import lru_cache
+
 import numpy as np
-import torch
 
 from skimqa.blockskim.blocks import Blocks
 from skimqa.blockskim.heads import BlockHeads
@@ -21,13 +22,13 @@ class BlockSkim(Policy):
 
     def keep(self, pack: Pack) -> Mask | None:
         head, settings = self.heads.after(pack.height), self.heads.settings
-        if head is None or not self.threshold or not pack.in_context.any():
+        if head is None or not self.threshold:
             return None
         blocks = Blocks(pack, settings.block_size)
-        with torch.no_grad():
-            chances = head.probabilities(head(blocks)).float().cpu().numpy()
+        if not len(blocks.rows):
+            return None
         pack.charge(head.flops(blocks))
-        return self.kept(blocks, chances)
+        return self.kept(blocks, head.chances(blocks))
 
     def kept(self, blocks: Blocks, chances: Floats, also: Mask | bool = False) -> Mask:
         """(tokens,) from the head's `chances`, (towers, blocks). The blocks in `also` stay too."""
@@ -47,7 +48,10 @@ def worth(chances: Floats, reach: float) -> Floats:
 
     A frozen reader loses more by missing the words around an answer than by dropping answers.
     """
-    if not reach:
-        return chances
-    places = np.arange(chances.shape[1], dtype=np.float32)
-    return np.asarray(chances @ np.exp(-np.abs(places - places[:, None]) / reach))
+    return chances @ _shares(chances.shape[1], reach) if reach else chances
+
+
+@lru_cache(maxsize=512)
+def _shares(blocks: int, reach: float) -> Floats:
+    places = np.arange(blocks, dtype=np.float32)
+    return np.asarray(np.exp(-np.abs(places - places[:, None]) / reach))

@@ -39,18 +39,26 @@ class Engine:
         """Grow every tower until it is complete or dropped."""
         for group in share_out(list(towers), _PACKS_IN_FLIGHT * self.runner.pack_tokens):
             while group := [tower for tower in group if tower.growing]:
-                self.advance(group)
+                shares = self._shares(group)
+                for share in shares:
+                    # A lone pack has no others to fill up from, so it need not come apart.
+                    self._grow(self._pack(share), to_the_top=len(shares) == 1)
 
     def advance(self, towers: Iterable[Tower]) -> None:
         """Add one layer to each of these growing towers, whatever their heights."""
-        by_height = defaultdict(list)
+        for share in self._shares(towers):
+            self._grow(self._pack(share), to_the_top=False)
+
+    def _shares(self, towers: Iterable[Tower]) -> list[list[Tower]]:
+        """The towers of each pack."""
+        by_height, shares = defaultdict(list), list[list[Tower]]()
         for tower in towers:
             by_height[tower.height].append(tower)
         for level in by_height.values():
             # Like lengths side by side, for the runners that pad.
             level.sort(key=lambda tower: len(tower.positions))
-            for group in share_out(level, self.runner.pack_tokens):
-                self._grow(self._pack(group))
+            shares += share_out(level, self.runner.pack_tokens)
+        return shares
 
     def _pack(self, towers: list[Tower]) -> Pack:
         if towers[0].height:
@@ -59,13 +67,15 @@ class Engine:
         pack.charge(map(self.runner.shape.embedding_flops, pack.lengths))
         return pack
 
-    def _grow(self, pack: Pack) -> None:
-        shape, height = self.runner.shape, pack.height + 1
-        self.runner.layer(pack, self.policy.wants_attention(height))
-        pack = after_layer(pack, self.policy, shape)
-        if height < shape.depth:
-            pack.unpack()
-            return
+    def _grow(self, pack: Pack, to_the_top: bool) -> None:
+        shape = self.runner.shape
+        for height in range(pack.height + 1, shape.depth + 1):
+            pack.queries_keys = None
+            self.runner.layer(pack, self.policy.wants_attention(height))
+            pack = after_layer(pack, self.policy, shape)
+            if height < shape.depth and not (to_the_top and pack.towers):
+                pack.unpack()
+                return
         pack.charge(map(shape.span_head_flops, pack.lengths))
         outputs = self.runner.finish(pack).split(pack.lengths)
         for tower, output in zip(pack.towers, outputs, strict=True):

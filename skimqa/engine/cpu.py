@@ -12,7 +12,7 @@ from skimqa.engine.towers import Pack
 class CpuOperations(Operations):
     """fp32 and bf16."""
 
-    pack_tokens = 768
+    pack_tokens, uses_kernels = 768, True
 
     def __init__(self, dtype: torch.dtype, device: torch.device) -> None:
         super().__init__(dtype, device)
@@ -46,8 +46,8 @@ class CpuOperations(Operations):
         self, qkv: Product | torch.Tensor, pack: Pack, heads: int, bias: torch.Tensor | None = None
     ) -> torch.Tensor:
         relative = None if bias is None else (bias, positions_within(bias, pack))
-        bounds, longest = pack.tensor(pack.bounds), max(pack.lengths)
-        return kernels.attend(as_product(qkv), bounds, longest, heads, relative, self.exact)
+        longest = max(pack.lengths)
+        return kernels.attend(as_product(qkv), pack.bounds, longest, heads, relative, self.exact)
 
     def values(self, product: Product | torch.Tensor) -> torch.Tensor:
         return kernels.values(as_product(product))

@@ -61,14 +61,14 @@ class _Linear:
             centre, factor = torch.zeros_like(weight[0]), torch.ones_like(weight[0])
         else:
             centre, spread = stats.float()
-            size = weight.abs().amax(0)
+            size = _largest(weight, 0)
             factor = (_floored(size) / _floored(spread)).sqrt()
         self.smoothing = torch.stack([centre, factor])
         bias = bias + weight @ centre
 
         largest = 63 if onednn.runs_int8(63) and not onednn.runs_int8(127) else 127
         smoothed = weight / factor
-        steps = smoothed.abs().amax(1).clamp_(min=1e-20) / largest
+        steps = _largest(smoothed, 1).clamp_(min=1e-20) / largest
         codes = smoothed.div_(steps[:, None]).round_()
         self.columns = torch.stack([codes.sum(1) * steps, bias])
         self.panels = store.add(codes.to(torch.int8), steps) if _suits_kernel(weight) else None
@@ -110,15 +110,22 @@ class _FusedLayer(Layer):
     def __call__(self, pack: Pack, with_attention: bool) -> None:
         if with_attention:
             return super().__call__(pack, with_attention)
-        bounds, longest = torch.from_numpy(pack.bounds[None]), max(pack.lengths)
         pack.hidden = kernels.int8_layer(
-            pack.hidden, bounds, longest, self.heads, self.inner, self.fields
+            pack.hidden, pack.bounds, max(pack.lengths), self.heads, self.inner, self.fields
         )
+
+    def __deepcopy__(self, _memo: Any) -> "_FusedLayer":
+        return self  # a copy of `fields` would point at weights that the copy does not own
 
 
 def _suits_kernel(weight: torch.Tensor) -> bool:
     # Asking oneDNN too lets ONEDNN_MAX_CPU_ISA stand in for an older CPU.
     return kernels.can_multiply(*weight.shape) and onednn.runs_int8(127)
+
+
+def _largest(x: torch.Tensor, dim: int) -> torch.Tensor:
+    """x.abs().amax(dim), without a copy of x."""
+    return torch.maximum(x.amax(dim), -x.amin(dim))
 
 
 def _floored(sizes: torch.Tensor) -> torch.Tensor:

@@ -51,9 +51,9 @@ class Layer:
 
 
 class Operations:
-    """Plain torch, for GPUs. Subclasses replace steps with faster ones for CPUs."""
+    """Plain torch, for any device. Subclasses replace steps with faster ones."""
 
-    pack_tokens = 32768
+    pack_tokens, uses_kernels = 32768, False
 
     def __init__(self, dtype: torch.dtype, device: torch.device) -> None:
         self.dtype, self.device = dtype, device
@@ -122,9 +122,13 @@ def positions_within(bias: torch.Tensor, pack: Pack) -> torch.Tensor:
 
 
 def choose_operations(precision: str, device: torch.device) -> Operations:
+    # Subclasses are imported here, so that only a CPU waits for numba.
+    if device.type == "cuda":
+        from skimqa.engine.cuda import CudaOperations
+
+        return CudaOperations(DTYPES[precision], device)
     if device.type != "cpu":
         return Operations(DTYPES[precision], device)
-    # Imported here because it loads numba and the compiled kernels.
     from skimqa.engine.cpu import CpuOperations
     from skimqa.engine.int8 import Int8Operations
 

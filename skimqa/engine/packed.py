@@ -48,6 +48,8 @@ class PackedRunner:
             self.layer(Pack(towers, self.embed(towers)), with_attention=False)
 
     def embed(self, towers: list[Tower]) -> torch.Tensor:
+        for tower in towers:
+            tower.uses_kernels = self.operations.uses_kernels
         hidden: torch.Tensor = self.embeddings(**self.encoder.embedding_inputs(towers, self.device))
         return self.projection(hidden[0]) if self.projection else hidden[0]
 

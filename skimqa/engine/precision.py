@@ -42,12 +42,13 @@ def check_precision(precision: str, device: torch.device) -> None:
 def fastest_precision(device: torch.device, allow_int8: bool) -> str:
     if device.type == "cuda":
         return "bf16" if torch.cuda.get_device_capability(device)[0] >= 8 else "fp16"
-    if device.type != "cpu" or not onednn.runs_int8(127):
+    features = torch.cpu.get_capabilities()
+    # Off x86, oneDNN might pass the check with reference code that is far slower than fp32.
+    if device.type != "cpu" or not features.get("avx2") or not onednn.runs_int8(127):
         # Every CPU with native bf16 has VNNI too, and this check heeds ONEDNN_MAX_CPU_ISA.
         return "fp32"
     if allow_int8:
         return "int8"
     # oneDNN also emulates bf16, more slowly than fp32.
-    features = torch.cpu.get_capabilities()
     native = features.get("avx512_bf16") or features.get("amx_bf16")
     return "bf16" if native and onednn.runs_float(torch.bfloat16) else "fp32"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 import torch
@@ -28,6 +29,7 @@ class Tower:
     output: torch.Tensor | None = field(default=None, init=False)  # (live, …) once it is complete
     history: list[Indices] = field(default_factory=list, init=False)  # `positions` at each layer
     flops: int = field(default=0, init=False)
+    uses_kernels: bool = field(default=False, init=False)  # its runner does, so its heads may too
 
     def __post_init__(self) -> None:
         self.positions = np.arange(len(self.ids))
@@ -74,12 +76,17 @@ class Pack:
     @cached_property
     def bounds(self) -> Indices:
         """(towers + 1,) tower i holds the rows bounds[i]:bounds[i + 1]."""
-        return np.cumsum([0, *self.lengths])
+        return np.array([0, *accumulate(self.lengths)])
 
     @cached_property
     def owners(self) -> Indices:
         """(tokens,) the index of each token's tower."""
-        return np.repeat(np.arange(len(self.towers)), self.lengths)
+        return np.arange(len(self.towers)).repeat(self.lengths)
+
+    @cached_property
+    def ids(self) -> Indices:
+        """(tokens,)"""
+        return np.concatenate([tower.ids[tower.positions] for tower in self.towers], dtype=np.int64)
 
     @cached_property
     def positions(self) -> Indices:
@@ -87,9 +94,15 @@ class Pack:
         return np.concatenate([tower.positions for tower in self.towers])
 
     @cached_property
+    def context_edges(self) -> Indices:
+        """(tokens, 2) where the context of each token's tower starts and stops."""
+        edges = [(tower.context.start, tower.context.stop) for tower in self.towers]
+        return np.array(edges).repeat(self.lengths, 0)
+
+    @cached_property
     def in_context(self) -> Mask:
         """(tokens,) False for the question and the special tokens."""
-        edges = np.array([(t.context.start, t.context.stop) for t in self.towers])[self.owners]
+        edges = self.context_edges
         return (self.positions >= edges[:, 0]) & (self.positions < edges[:, 1])
 
     @cached_property
@@ -99,7 +112,14 @@ class Pack:
         return self.tensor(np.arange(lengths.max()) < lengths[:, None])
 
     def tensor(self, array: NDArray[np.generic]) -> torch.Tensor:
+        if self.hidden.is_cuda:  # from ordinary memory, a copy would wait for all queued work
+            return torch.from_numpy(array).pin_memory().to(self.hidden.device, non_blocking=True)
         return torch.from_numpy(array).to(self.hidden.device)
+
+    @cached_property
+    def device_bounds(self) -> torch.Tensor:
+        """`bounds` as flash attention takes them."""
+        return self.tensor(self.bounds.astype(np.int32))
 
     def padded(self, rows: torch.Tensor) -> torch.Tensor:
         """(tokens, …) to (towers, longest, …), filled with zeros."""
@@ -116,6 +136,12 @@ class Pack:
         within = np.arange(len(self.owners)) - self.bounds[self.owners]
         return self.tensor(self.owners * max(self.lengths) + within)
 
+    def suits_kernel(self, first_layer: torch.nn.Linear) -> bool:
+        """Whether a CPU kernel may stand in for a head that starts with this layer."""
+        weight = first_layer.weight
+        fits = weight.dtype == self.hidden.dtype and weight.shape[1] == self.hidden.shape[1]
+        return self.towers[0].uses_kernels and fits and not first_layer.training
+
     def charge(self, flops: Iterable[int]) -> None:
         """Add work to the ledger, one figure for each tower."""
         for tower, amount in zip(self.towers, flops, strict=True):
@@ -123,13 +149,15 @@ class Pack:
 
     def unpack(self) -> None:
         """Give each tower its rows, to wait for its next layer."""
-        for tower, rows in zip(self.towers, self.hidden.split(self.lengths), strict=True):
+        for tower, rows in zip(
+            self.towers, self.hidden.split_with_sizes(self.lengths), strict=True
+        ):
             tower.hidden = rows
 
     def compact(self, keep: Mask) -> Pack:
         """The pack of the kept tokens. A tower that keeps none leaves it, for good."""
-        rows = np.flatnonzero(keep)
-        positions, cuts = self.positions[rows], np.searchsorted(rows, self.bounds).tolist()
+        (rows,) = keep.nonzero()
+        positions, cuts = self.positions[rows], rows.searchsorted(self.bounds).tolist()
         for tower, start, stop in zip(self.towers, cuts, cuts[1:], strict=False):
             tower.positions, tower.hidden = positions[start:stop], None
         survivors = [tower for tower in self.towers if len(tower.positions)]

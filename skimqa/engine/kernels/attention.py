@@ -11,7 +11,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from skimqa.engine.kernels.compiling import inline, routine
+from skimqa.engine.kernels.compiling import inline, pasted, routine
 from skimqa.engine.kernels.functions import exp2
 from skimqa.engine.kernels.launch import Kernel, carve, floats, matrix, number
 from skimqa.engine.kernels.product import Product, product_in, read
@@ -27,12 +27,12 @@ from skimqa.engine.kernels.tiles import (
 )
 from skimqa.engine.kernels.vectors import larger, load, pair, smaller, store, will_read, will_write
 
-_NO_BIAS = floats(0, 0), torch.empty(1, 0, dtype=torch.int64, device="cpu")
+_NO_BIAS = floats(0, 0), np.empty(0, np.int64)
 
 
 def attend(
     qkv: Product,
-    bounds: torch.Tensor,
+    bounds: np.ndarray,
     longest: int,
     heads: int,
     relative: tuple[torch.Tensor, torch.Tensor] | None = None,
@@ -51,8 +51,8 @@ def attend(
         found = attend(Product(wider.flatten(1)), bounds, longest, heads, relative, exact)
         return found.view(len(found), heads, -1)[..., :size].flatten(1).contiguous()
     out, scratch = floats(qkv.tokens, heads * size), attention_scratch(longest, size)
-    bias = (relative[0].flip(1) * math.log2(math.e), relative[1][None]) if relative else _NO_BIAS
-    _attend(*qkv, bounds[None], heads, *bias, exact, out, scratch=scratch)
+    bias = (relative[0].flip(1) * math.log2(math.e), relative[1]) if relative else _NO_BIAS
+    _attend(*qkv, bounds, heads, *bias, exact, out, scratch=scratch)
     return out
 
 
@@ -69,7 +69,7 @@ def _attend(frame: Any) -> None:
     attend_towers(join(frame), product_in(frame), bounds, heads, relative, exact, out)
 
 
-@inline
+@pasted
 def attend_towers(
     me: Member, qkv: Any, bounds: Any, heads: int, relative: Any, exact: bool, out: Any
 ) -> None:

@@ -4,6 +4,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils
+from numba.np.arrayobj import populate_array
 
 INT32, FLOAT = ir.IntType(32), ir.FloatType()
 
@@ -36,6 +37,13 @@ def prefetch(builder: Any, address: Any, level: int, to_write: bool = False) -> 
     call(builder, "prefetch.p0", byte, *options, returns=ir.VoidType())
 
 
+def array_at(context: Any, builder: Any, kind: Any, address: Any, rows: Any, columns: Any) -> Any:
+    """A contiguous matrix of numba's type `kind`, in memory that something else owns."""
+    array, size = context.make_array(kind)(context, builder), columns.type(kind.dtype.bitwidth // 8)
+    data, strides = builder.inttoptr(address, array.data.type), [builder.mul(columns, size), size]
+    return populate_array(array, data, [rows, columns], strides, size, meminfo=None)._getvalue()
+
+
 class Emitter:
     """Loads and stores vectors in an intrinsic's array arguments, which it knows by number."""
 
@@ -65,3 +73,11 @@ class Emitter:
     def zeros(self, element: Any) -> Any:
         """A variable, which will live in a register."""
         return cgutils.alloca_once_value(self.builder, ir.VectorType(element, self.lanes)(None))
+
+    def add_products(self, sums: list[Any], step: Any, right: dict[int, Any], add: Any) -> None:
+        """One step of a matrix product: sums[r][c] gains first_argument[r, step] * right[c]."""
+        builder = self.builder
+        for row, totals in enumerate(sums):
+            left = self.spread(0, row, step)
+            for column, total in totals.items():
+                builder.store(add(builder, builder.load(total), left, right[column]), total)

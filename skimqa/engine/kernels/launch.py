@@ -9,28 +9,39 @@ row for each thread: the board on which they claim work, and scratch space.
 """
 
 import ctypes
+import os
 from array import array
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
 from numba import types
-from numba.np.numpy_support import carray
 
-from skimqa.engine.kernels.compiling import callback, inline, inline_view, intrinsic
+from skimqa.engine.kernels.compiling import callback, inline, intrinsic
+from skimqa.engine.kernels.emitting import array_at
 
 CACHE_LINE = 16  # floats
-Argument = torch.Tensor | int | list[int]  # a 2-D CPU tensor, a number, or the `fields` of some
+Argument = torch.Tensor | np.ndarray | int | list[int]  # a list is the `fields` of some others
 
 _CPU = torch.device("cpu")
+_DTYPES = {torch.float32, torch.uint8, torch.int32, torch.int64}
 _torch = ctypes.CDLL(torch._C.__file__)
 _run_on_team = getattr(_torch, "GOMP_parallel", None)
 _BARRIER = ctypes.cast(getattr(_torch, "GOMP_barrier", 0), ctypes.c_void_p).value
 if _run_on_team is not None:
     _run_on_team.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
     _run_on_team.restype = None
+    # Threads do not survive a fork, and a child would wait for them for ever. Dismissed just
+    # before it, the team is formed again in both processes when it is next needed.
+    if dismiss := getattr(_torch, "omp_pause_resource_all", None):
+        os.register_at_fork(before=partial(dismiss, 1))
+
+
+def has_team() -> bool:
+    """False where torch's OpenMP cannot be called, as on Windows."""
+    return _run_on_team is not None
 
 
 class Kernel:
@@ -57,17 +68,18 @@ class Kernel:
 
 
 def fields(*arguments: Argument) -> list[int]:
-    """The arguments as a frame holds them. They must outlive it."""
+    """The arguments as a frame holds them. They must outlive it. A vector is one row."""
     found: list[int] = []
     for argument in arguments:
         if isinstance(argument, list):
             found += argument
         elif isinstance(argument, int):
             found += (argument, 0, 0)
-        elif argument.is_contiguous():
-            found += (argument.data_ptr(), *argument.shape)
         else:
-            raise ValueError("Kernels take contiguous tensors.")
+            x = torch.from_numpy(argument) if isinstance(argument, np.ndarray) else argument
+            if not (x.is_contiguous() and x.is_cpu and x.dtype in _DTYPES):
+                raise ValueError("Kernels take contiguous CPU tensors of float32 or integers.")
+            found += (x.data_ptr(), *(1, *x.shape)[-2:])
     return found
 
 
@@ -76,30 +88,35 @@ def floats(rows: int, columns: int) -> torch.Tensor:
     return torch.empty(rows, columns, dtype=torch.float32, device=_CPU)
 
 
+# As functions, the next three would be compiled anew for each constant that they are called with.
 @intrinsic
-def _pointer(_context: Any, address: Any) -> Any:
-    def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], context.get_value_type(types.voidptr))
+def view(_context: Any, address: Any, rows: Any, columns: Any, dtype: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return array_at(context, builder, signature.return_type, *arguments[:3])
 
-    return types.voidptr(address), emit
-
-
-@inline_view
-def view(address: int, rows: int, columns: int, dtype: Any) -> Any:
-    return carray(_pointer(address), (rows, columns), dtype)
+    return dtype.instance_type[:, ::1](types.intp, types.intp, types.intp, dtype), emit
 
 
-@inline
-def number(frame: Any, index: int) -> Any:
+@intrinsic
+def number(_context: Any, frame: Any, index: Any) -> Any:
     """The kernel's argument number `index`, an integer."""
-    return frame[8 + 3 * index]
+    return types.int64(frame, types.intp), lambda _, builder, __, own: _entry(builder, *own)[0]
 
 
-@inline_view
-def matrix(frame: Any, index: int, dtype: Any) -> Any:
+@intrinsic
+def matrix(_context: Any, frame: Any, index: Any, dtype: Any) -> Any:
     """The kernel's argument number `index`, as an array."""
-    at = 8 + 3 * index
-    return view(frame[at], frame[at + 1], frame[at + 2], dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return array_at(context, builder, signature.return_type, *_entry(builder, *arguments[:2]))
+
+    return dtype.instance_type[:, ::1](frame, types.intp, dtype), emit
+
+
+def _entry(builder: Any, frame: Any, index: Any) -> list[Any]:
+    """frame[8 + 3 * index :][:3]"""
+    entry = builder.gep(frame, [builder.mul(index, index.type(3))])
+    return [builder.load(builder.gep(entry, [index.type(8 + part)])) for part in range(3)]
 
 
 @inline

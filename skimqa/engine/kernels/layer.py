@@ -18,7 +18,7 @@ _QKV, _MIX, _UP, _DOWN, _MIX_NORM, _DOWN_NORM = np.array([6, 9, 12, 15, 18, 19])
 
 def int8_layer(
     hidden: torch.Tensor,
-    bounds: torch.Tensor,
+    bounds: np.ndarray,
     longest: int,
     heads: int,
     inner: int,

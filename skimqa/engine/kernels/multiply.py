@@ -15,19 +15,18 @@ from numba.core import cgutils
 
 from skimqa.engine.kernels.compiling import cpu_has, intrinsic, routine
 from skimqa.engine.kernels.emitting import FLOAT, INT32, Emitter, call, prefetch
-from skimqa.engine.kernels.launch import CACHE_LINE, Kernel, floats, matrix
+from skimqa.engine.kernels.launch import CACHE_LINE, Kernel, floats, has_team, matrix
 from skimqa.engine.kernels.team import Member, claimed, join
 
 _PANEL = 64  # outputs
 _TILE_ROWS = 6  # with a panel, 24 of the 32 registers
 _BLOCK_ROWS = 192  # their codes stay in the L2 cache while the weights pass
-_VNNI = "x86.avx512.vpdpbusd.512"
 _FLOATS = ir.VectorType(FLOAT, 16)
 
 
 def can_multiply(outputs: int, inputs: int) -> bool:
-    """With AMX, oneDNN has faster instructions than these."""
-    suits = cpu_has("avx512vnni") and not cpu_has("amx-int8")
+    """oneDNN is faster where it has AMX, or threads that this kernel would lack."""
+    suits = cpu_has("avx512vnni") and not cpu_has("amx-int8") and has_team()
     return suits and outputs % _PANEL == 0 and inputs % 4 == 0
 
 
@@ -96,25 +95,25 @@ def _multiply_tile(
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         code = Emitter(16, context, builder, signature, arguments)
-        height, depth, pace = arguments[4:]
+        (height, depth, pace), columns = arguments[4:], range(0, _PANEL, 16)
 
-        def weights(row: Any, column: int) -> Any:
-            at = builder.add(builder.mul(row, row.type(_PANEL)), row.type(column))
-            return code.load(1, at)
+        def weights(row: Any) -> dict[int, Any]:
+            first = builder.mul(row, row.type(_PANEL))
+            return {c: code.load(1, builder.add(first, row.type(c))) for c in columns}
 
         for rows in range(1, _TILE_ROWS + 1):
             with builder.if_then(builder.icmp_signed("==", height, height.type(rows))):
-                sums = {
-                    (r, c): code.zeros(INT32) for r in range(rows) for c in range(0, _PANEL, 16)
-                }
+                sums = [{c: code.zeros(INT32) for c in columns} for _ in range(rows)]
                 with cgutils.for_range(builder, depth) as loop:
                     prefetch(builder, code.address(3, builder.mul(loop.index, pace)), level=2)
-                    for (r, c), total in sums.items():
-                        factors = code.spread(0, r, loop.index), weights(loop.index, c)
-                        builder.store(call(builder, _VNNI, builder.load(total), *factors), total)
-                for (r, c), total in sums.items():
-                    steps = builder.bitcast(weights(depth, c), _FLOATS)
-                    whole = builder.sitofp(builder.load(total), _FLOATS)
-                    code.store(builder.fmul(whole, steps), 2, r, c)
+                    code.add_products(sums, loop.index, weights(loop.index), _add_quads)
+                for c, steps in weights(depth).items():
+                    for r in range(rows):
+                        whole = builder.sitofp(builder.load(sums[r][c]), _FLOATS)
+                        code.store(builder.fmul(whole, builder.bitcast(steps, _FLOATS)), 2, r, c)
 
     return types.void(codes, panel, out, wanted, types.intp, types.intp, types.intp), emit
+
+
+def _add_quads(builder: Any, total: Any, codes: Any, weights: Any) -> Any:
+    return call(builder, "x86.avx512.vpdpbusd.512", total, codes, weights)

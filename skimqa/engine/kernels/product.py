@@ -6,10 +6,10 @@ import numpy as np
 import torch
 
 from skimqa.engine.kernels.compiling import inline
-from skimqa.engine.kernels.launch import matrix
+from skimqa.engine.kernels.launch import floats, matrix
 from skimqa.engine.kernels.vectors import load
 
-_NOTHING = torch.empty(0, 2, device="cpu")
+_NOTHING = floats(0, 2)
 
 
 class Product(NamedTuple):

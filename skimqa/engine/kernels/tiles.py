@@ -42,14 +42,13 @@ def multiply_tile(_context: Any, left: Any, right: Any, out: Any, depth: Any, pa
 
 
 def _emit_tile(code: Emitter, depth: Any, add: Any) -> None:
-    builder = code.builder
-    sums = {(row, c): code.zeros(FLOAT) for row in range(TILE_ROWS) for c in (0, LANES)}
+    builder, columns = code.builder, (0, LANES)
+    sums = [{c: code.zeros(FLOAT) for c in columns} for _ in range(TILE_ROWS)]
     with cgutils.for_range(builder, depth) as loop:
-        for (row, c), total in sums.items():
-            factors = code.spread(0, row, loop.index), code.load(1, loop.index, c)
-            builder.store(add(builder, builder.load(total), *factors), total)
-    for place, total in sums.items():
-        code.store(builder.load(total), 2, *place)
+        code.add_products(sums, loop.index, {c: code.load(1, loop.index, c) for c in columns}, add)
+    for row, totals in enumerate(sums):
+        for c, total in totals.items():
+            code.store(builder.load(total), 2, row, c)
 
 
 def _add_product(builder: Any, total: Any, left: Any, right: Any) -> Any:
