@@ -5,13 +5,18 @@ import subprocess
 import sys
 import tomllib
 import zipfile
+from itertools import chain
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
+import skimqa
 from skimqa import DEFAULT_MODEL, __version__
 
 ROOT = Path(__file__).parent.parent
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 PIP = [sys.executable, "-m", "pip", "--quiet"]
 ALONE = ["--no-deps", "--no-index", "--no-build-isolation"]
 
@@ -57,13 +62,40 @@ def test_the_installed_wheel_answers_offline_with_the_shipped_skimmer(wheel, tmp
     assert Path(place).is_relative_to(tmp_path) and float(saving) > 2 and "mercury" in answer
 
 
+@pytest.mark.slow
+def test_local_files_only_opens_no_connection(monkeypatch, tmp_path):
+    from skimqa.reader.loading import load_model
+
+    load_model(DEFAULT_MODEL)  # fills the cache
+    attempts = []
+
+    def refuse(*arguments):
+        attempts.append(arguments)
+        raise OSError("no network")
+
+    monkeypatch.setattr("socket.socket.send", refuse)  # a connection may be open already
+    monkeypatch.setattr("ssl.SSLSocket.send", refuse)
+    monkeypatch.setattr("socket.getaddrinfo", refuse)
+    assert skimqa.Reader.from_pretrained(local_files_only=True, runner="stock").skimmer
+    with pytest.raises(OSError, match="cache"):
+        skimqa.Reader.from_pretrained(local_files_only=True, cache_dir=tmp_path)
+    assert not attempts
+
+
+def test_every_declared_library_is_pinned_within_its_range():
+    lines = (ROOT / "constraints.txt").read_text().splitlines()
+    pins = dict(line.split("==") for line in lines if not line.startswith("#"))
+    pins = {canonicalize_name(name): version for name, version in pins.items()}
+    declared = chain(PROJECT["dependencies"], *PROJECT["optional-dependencies"].values())
+    for library in map(Requirement, declared):
+        if library.name != "skimqa":
+            assert pins[canonicalize_name(library.name)] in library.specifier
+
+
 def test_every_extra_that_a_message_names_exists():
-    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
-        "optional-dependencies"
-    ]
     texts = (path.read_text(encoding="utf-8") for path in (ROOT / "skimqa").rglob("*.py"))
     named = {name for text in texts for name in re.findall(r"skimqa\[(\w+)\]", text)}
-    assert "haystack" in named and named <= set(extras)
+    assert "haystack" in named and named <= set(PROJECT["optional-dependencies"])
 
 
 def test_without_haystack_its_extra_is_named(monkeypatch):

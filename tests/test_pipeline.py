@@ -1,6 +1,7 @@
 from collections import Counter
 from functools import cache
 
+import numpy as np
 import pytest
 import tiny
 import torch
@@ -80,6 +81,8 @@ def test_every_call_form():
         assert same == many
     assert places(many) == places(map(qa, ITEMS))
     assert qa(question=QUESTIONS, context=context) == qa(QUESTIONS, [context] * 3)
+    assert qa(question=np.array(QUESTIONS), context=iter(CONTEXTS)) == many
+    assert qa(QUESTIONS, context=CONTEXTS) == many
     stream = qa(item for item in ITEMS)
     assert [next(stream), *stream] == many
     assert qa([]) == []

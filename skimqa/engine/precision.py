@@ -21,9 +21,9 @@ def resolve_device(device: str | torch.device | None) -> torch.device:
         raise ValueError(f"Unknown device {device!r}; try 'cpu' or 'cuda'.") from None
     if chosen.type == "cpu":
         return torch.device("cpu")
-    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    accelerator = torch.accelerator.is_available() and torch.accelerator.current_accelerator()
     if (
-        accelerator is None
+        not accelerator
         or accelerator.type != chosen.type
         or (chosen.index or 0) >= torch.accelerator.device_count()
     ):

@@ -107,22 +107,28 @@ def _take_keywords(options: dict[str, Any]) -> dict[str, Any]:
 def _examples(inputs: tuple[Any, ...], keywords: dict[str, Any]) -> Iterable[Any]:
     """Removes the examples from `keywords`, if that is where they are."""
     inputs += tuple(keywords.pop(name) for name in ("X", "data") if name in keywords)
-    only = inputs[0] if len(inputs) == 1 else None
-    if isinstance(only, Iterable) and not isinstance(only, str | Mapping):
-        return only
-    if inputs and not isinstance(inputs[0], str | list | tuple):
+    if len(inputs) == 1 and _is_many(inputs[0]) and "context" not in keywords:
+        examples: Iterable[Any] = inputs[0]
+        return examples
+    if inputs and not (isinstance(inputs[0], str) or _is_many(inputs[0])):
         return inputs
     pair = [*inputs, *(keywords.pop(key) for key in ("question", "context") if key in keywords)]
     if len(pair) != 2:
         raise ValueError("Give a question and a context, or dicts with those two keys.")
     questions, contexts = pair
-    if not isinstance(questions, list | tuple):
+    if _is_many(questions):
+        questions = list(questions)
+        contexts = list(contexts) if _is_many(contexts) else [contexts] * len(questions)
+    else:
         questions, contexts = [questions], [contexts]
-    elif not isinstance(contexts, list | tuple):
-        contexts = [contexts] * len(questions)
     if len(questions) != len(contexts):
         raise ValueError(f"There are {len(questions)} questions and {len(contexts)} contexts.")
     return [{"question": q, "context": c} for q, c in zip(questions, contexts, strict=True)]
+
+
+def _is_many(value: Any) -> bool:
+    """A list, or such as a column of a data set or a data frame."""
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
 
 
 def _item(example: Any) -> Any:

@@ -21,8 +21,9 @@ def digest(value: object) -> str:
 
 
 def environment(device: torch.device) -> dict[str, Any]:
+    capabilities = getattr(torch.cpu, "get_capabilities", dict)()  # older torch has none
     return {
-        "cpu": torch.cpu.get_capabilities().get("cpu_name") or platform.machine(),
+        "cpu": capabilities.get("cpu_name") or platform.machine(),
         "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else None,
         "threads": torch.get_num_threads(),
         "python": platform.python_version(),
