@@ -17,7 +17,7 @@ from skimqa.fit import FitSettings, fit
 from skimqa.fit.fid_training import ADAPTER_FILE
 from skimqa.reader.fingerprint import fingerprint
 
-SETTINGS = FitSettings(held_out=800, epochs=5, thresholds=(0.004, 0.011, 0.026))
+SETTINGS = FitSettings(held_out=600, epochs=4, thresholds=(0.002, 0.006, 0.02))
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -196,6 +196,8 @@ def test_the_commands_train_and_answer(folder, tmp_path, capsys):
         "train-fid", folder / "base", data, "--out", tmp_path / "t", "--steps", 1, "--checkpointing"
     )
     assert (tmp_path / "t/adapter.safetensors").exists()
+    run("train-fid", folder / "base", data, "--out", tmp_path / "t", "--rank", 0, "--overwrite")
+    assert not (tmp_path / "t/adapter.safetensors").exists()
     assert json.loads(run("eval", data, *model, "--against-full", "--json"))["questions"] == 6
     run("predict", data, *model, "--out", tmp_path / "out.jsonl")
     lines = list(map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines()))

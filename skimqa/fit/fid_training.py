@@ -100,6 +100,7 @@ def train_fid(
     loss_of = partial(_loss, weights, jobs, settings, network.config.eos_token_id)
     train("reader", learners, space.mine(records), loss_of, schedule, space)
     if accelerator.is_main_process:
+        (out / ADAPTER_FILE).unlink(missing_ok=True)  # of a model that is being overwritten
         if isinstance(weights, LoraWeights):
             state = weights.adapter().state()
             write_atomically(out / ADAPTER_FILE, safetensors.torch.save(state))
