@@ -18,6 +18,7 @@ from skimqa.ape.search import write
 from skimqa.ape.weights import Weights
 from skimqa.engine import Engine
 from skimqa.engine.operations import Operations
+from skimqa.measure.flops import itemised
 from skimqa.reader.fusion import locate
 from skimqa.reader.reader import as_records
 
@@ -105,7 +106,8 @@ def test_reported_flops_are_those_that_torch_counts():
         with backend, FlopCounterMode(display=False) as counter:
             reading.read(jobs)
             (result,) = reading.results(jobs, 1, False)
-    assert result.cost.flops == counter.get_total_flops()
+        parts = itemised(reading, jobs[0])[1]
+    assert result.cost.flops == counter.get_total_flops() == parts.backbone + parts.decoder
 
 
 def test_the_decoder_sees_only_complete_passages():
