@@ -105,8 +105,7 @@ def test_reported_flops_are_those_that_torch_counts():
         backend = torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH)
         with backend, FlopCounterMode(display=False) as counter:
             reading.read(jobs)
-            (result,) = reading.results(jobs, 1, False)
-        parts = itemised(reading, jobs[0])[1]
+            ((result, parts),) = itemised(reading, jobs)
     assert result.cost.flops == counter.get_total_flops() == parts.backbone + parts.decoder
 
 

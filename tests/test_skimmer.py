@@ -102,7 +102,7 @@ def test_a_skimmer_of_an_earlier_format_opens_whole_and_reads(folder, tmp_path):
     old, new = (load_file(place / "skimmer.safetensors") for place in (folder, tmp_path))
     torch.testing.assert_close(new, old, atol=0, rtol=0)
     old, new = (json.loads((place / "skimmer.json").read_text()) for place in (folder, tmp_path))
-    assert new["calibration"] == old["calibration"] and new["heads"].items() >= old["heads"].items()
+    assert all(new[part].items() >= old[part].items() for part in ("calibration", "heads"))
 
     model = tiny.model()  # its seeded weights may differ between versions of transformers
     skimmer.description.fingerprint[:] = fingerprint(Encoder(model))

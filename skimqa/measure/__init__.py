@@ -7,7 +7,7 @@ from skimqa.measure.flops import Breakdown, audit_flops, count_flops
 from skimqa.measure.log import Log
 from skimqa.measure.provenance import environment, identity
 from skimqa.measure.team import Team
-from skimqa.measure.timing import Timed, Timing, interleaved, time_systems
+from skimqa.measure.timing import Timed, Timing, clocked, interleaved, time_systems
 
 __all__ = [
     "Breakdown",
@@ -19,6 +19,7 @@ __all__ = [
     "Timed",
     "Timing",
     "audit_flops",
+    "clocked",
     "count_flops",
     "environment",
     "evaluate",
