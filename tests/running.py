@@ -19,7 +19,8 @@ def cli(saved, capsys, tmp_path, monkeypatch):
 
     def run(command, *arguments, status=0):
         model = ["--model", saved / "model", "--skim", saved / "skimmer"]
-        model = [] if command in ("fit", "index") else model
+        named = command in ("fit", "index") or "--model" in arguments
+        model = [] if named else model
         capsys.readouterr()
         with pytest.raises(SystemExit) as end:
             main([str(word) for word in (command, *model, *arguments)])

@@ -29,7 +29,7 @@ def slow_flash(queries, keys, values, bounds, key_bounds, longest, longest_keys)
 def device(request, monkeypatch):
     monkeypatch.setattr(cuda, "runs_flash", cuda.runs_flash.__wrapped__)
     if request.param == "cpu":
-        monkeypatch.setattr(cuda, "varlen_attn", slow_flash)
+        monkeypatch.setattr("torch.nn.attention.varlen.varlen_attn", slow_flash)
         monkeypatch.setattr(
             packed, "choose_operations", lambda name, own: cuda.CudaOperations(DTYPES[name], own)
         )
@@ -64,7 +64,7 @@ def test_flash_attention_that_mixes_towers_is_not_used(monkeypatch):
         whole = torch.tensor([0, len(keys)], dtype=torch.int32)
         return slow_flash(queries, keys, values, whole, whole, len(keys), len(keys))
 
-    monkeypatch.setattr(cuda, "varlen_attn", careless)
+    monkeypatch.setattr("torch.nn.attention.varlen.varlen_attn", careless)
     assert not cuda.runs_flash.__wrapped__(torch.device("cpu"), torch.float16, 8)
 
 

@@ -127,7 +127,8 @@ class HiddenStateHead(BlockScorer):
         return F.pad(features, (0, 0, edge, edge)).unfold(1, self.SPAN, 1).flatten(2)
 
     def flops(self, blocks: Blocks) -> Indices:
-        return np.array(blocks.pack.lengths) * self.token_flops + blocks.counts * self.block_flops
+        tokens = np.array(blocks.pack.lengths)
+        return np.asarray(tokens * self.token_flops + blocks.counts * self.block_flops)
 
 
 class AttentionTileHead(BlockHead):

@@ -12,6 +12,7 @@ _FLAGS = {"true": True, "1": True, "false": False, "0": False}
 _LIST = re.compile(r"""\s*(\[\s*[]\d"'{]|\{\s*["'])""")
 _STRUCTURED = {
     **dict.fromkeys(("answers", "answer_starts", "passages", "ctxs"), _LIST),
+    **dict.fromkeys(("choices", "choice_labels"), _LIST),
     # One answer or one context can start with a bracket and still be text.
     "answer": re.compile(r"""\s*(\[\s*(\]\s*\Z|["'])|\{\s*["']text)"""),
     "context": re.compile(r"""\[\[["'][^\n]*?["'], \[|\{["']title["']: (array\()?\["""),

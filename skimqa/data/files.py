@@ -1,12 +1,12 @@
 """Questions from files and data sets."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 from skimqa.data.hub import dataset_rows, one_split
-from skimqa.data.items import converted, file_items, numbered
+from skimqa.data.items import Placed, converted, file_items, numbered
 from skimqa.data.layouts import questions_in
 from skimqa.data.records import Record
 from skimqa.data.validation import ANSWER_KEYS, TEXT_KEYS, as_record
@@ -32,13 +32,18 @@ def read_records(
             item = {**item, **dict.fromkeys(TEXT_KEYS)}
         return as_record(item, number, need_text=need_text and keep_text)
 
+    columns = (*TEXT_KEYS, *ANSWER_KEYS) if keep_text else ANSWER_KEYS
+    return converted(*question_items(source, columns), convert, "questions")
+
+
+def question_items(
+    source: str | os.PathLike[str] | Iterable[Any], columns: Collection[str]
+) -> tuple[str, Placed]:
+    """The source's name, and its questions unchecked. A table is cut down to these `columns`."""
     if not isinstance(source, str | os.PathLike):
         rows = one_split(source) if isinstance(source, Mapping) else source
-        return converted(type(source).__name__, numbered(rows), convert, "questions")
+        return type(source).__name__, numbered(rows)
     name = os.fspath(source)
     if os.path.exists(name) and not os.path.isdir(name):  # A pipe is a file here.
-        columns = (*TEXT_KEYS, *ANSWER_KEYS) if keep_text else ANSWER_KEYS
-        items = file_items(name, "question", columns, questions_in)
-    else:
-        items = numbered(dataset_rows(source))
-    return converted(name, items, convert, "questions")
+        return name, file_items(name, "question", columns, questions_in)
+    return name, numbered(dataset_rows(source))

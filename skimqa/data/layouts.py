@@ -7,7 +7,13 @@ from skimqa.data import fields
 from skimqa.data.jsonfile import placed_items
 
 ID_KEYS = ("id", "qid", "_id")  # the others are MRQA's and HotpotQA's
-_FLATTENED = {"answers.text": "answers", "answers.answer_start": "answer_starts"}
+_FLATTENED = {
+    "answers.text": "answers",
+    "answers.answer_start": "answer_starts",
+    **dict.fromkeys(("question.stem", "question_stem"), "question"),
+    **dict.fromkeys(("question.choices", "choices.text"), "choices"),
+    "choices.label": "choice_labels",
+}
 
 
 def key_of(name: str) -> str:

@@ -5,7 +5,6 @@ from functools import cache
 
 import torch
 import torch.nn.functional as F
-from torch.nn.attention.varlen import varlen_attn
 
 from skimqa.engine.operations import Operations
 from skimqa.engine.towers import Pack
@@ -25,6 +24,8 @@ class CudaOperations(Operations):
 
 
 def _flash(qkv: torch.Tensor, bounds: torch.Tensor, longest: int, heads: int) -> torch.Tensor:
+    from torch.nn.attention.varlen import varlen_attn
+
     queries, keys, values = qkv.unflatten(1, (3, heads, -1)).unbind(1)
     mixed = varlen_attn(queries, keys, values, bounds, bounds, longest, longest)
     assert isinstance(mixed, torch.Tensor)
@@ -41,7 +42,7 @@ def runs_flash(device: torch.device, dtype: torch.dtype, head_size: int) -> bool
     try:
         bounds = torch.tensor([0, 5, 12], dtype=torch.int32, device=device)
         found = _flash(qkv.flatten(1).to(device, dtype), bounds, 7, heads=2)
-    except RuntimeError as error:
+    except (RuntimeError, ImportError) as error:
         logger.info("Attention will be padded, since flash attention cannot run here: %s", error)
         return False
     return bool((found.float().cpu() - expected.transpose(0, 1).flatten(1)).abs().max() < 0.1)

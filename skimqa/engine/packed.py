@@ -31,9 +31,9 @@ class PackedRunner:
         self.encoder, self.shape, self.device = encoder, encoder.shape, device
         self.operations = choose_operations(precision, device)
         self.pack_tokens = self.operations.pack_tokens
-        self.embeddings = _float32_twin(encoder.embeddings, device)
-        self.projection = encoder.projection and _float32_twin(encoder.projection, device)
-        self.span_head = _float32_twin(encoder.span_head, device)
+        self.embeddings = float32_twin(encoder.embeddings, device)
+        self.projection = encoder.projection and float32_twin(encoder.projection, device)
+        self.span_head = float32_twin(encoder.span_head, device)
         with torch.no_grad(), torch.autocast(device.type, enabled=False):
             # ALBERT's layers share their weights, but in int8 each has statistics of its own.
             made: dict[Any, Layer] = {}
@@ -57,6 +57,8 @@ class PackedRunner:
         self.layers[pack.height](pack, with_attention)
 
     def finish(self, pack: Pack) -> torch.Tensor:
+        if isinstance(self.span_head, nn.Identity):
+            return pack.hidden.cpu()
         return F.linear(pack.hidden, self.span_head.weight, self.span_head.bias).cpu()
 
 
@@ -74,7 +76,7 @@ def _weights(encoder: Encoder, index: int, stats: ActivationStats) -> LayerWeigh
     return LayerWeights(*attention, *feed_forward, encoder.shape.heads, encoder.activation)
 
 
-def _float32_twin(module: nn.Module, device: torch.device) -> Any:
+def float32_twin(module: nn.Module, device: torch.device) -> Any:
     """A copy for inference that shares the original's storage where it can."""
     shared = {
         id(weight): nn.Parameter(weight.detach().to(device, torch.float32), requires_grad=False)

@@ -21,7 +21,7 @@ def digest(value: object) -> str:
 
 
 def environment(device: torch.device) -> dict[str, Any]:
-    capabilities = getattr(torch.cpu, "get_capabilities", dict)()  # older torch has none
+    capabilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()  # new in torch
     return {
         "cpu": capabilities.get("cpu_name") or platform.machine(),
         "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else None,

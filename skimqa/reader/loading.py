@@ -27,16 +27,10 @@ def load_model(
     name: str | os.PathLike[str], tokenizer: Any = None, **hub_options: Any
 ) -> tuple[Any, Any]:
     """The model, and its own tokenizer unless another is given or named."""
-    from transformers import (
-        MODEL_FOR_QUESTION_ANSWERING_MAPPING,
-        AutoConfig,
-        AutoModelForQuestionAnswering,
-    )
+    from transformers import MODEL_FOR_QUESTION_ANSWERING_MAPPING, AutoModelForQuestionAnswering
 
     name, options = os.fspath(name), {"trust_remote_code": False, **hub_options}
-    if (os.path.isabs(name) or name.startswith(".")) and not os.path.isdir(name):
-        raise FileNotFoundError(f"No model folder at {name}.")
-    config = AutoConfig.from_pretrained(name, **options)
+    config = load_config(name, **options)
     if generates(config):
         model, own = load_t5(name, config, **options)
         return model, own if tokenizer is None else load_tokenizer(tokenizer, **options)
@@ -50,6 +44,14 @@ def load_model(
             raise ValueError(_UNTRAINED.format(name))
         raise ValueError(f"{name} lacks {len(missing)} of its weights, such as {missing[0]}.")
     return model, load_tokenizer(name if tokenizer is None else tokenizer, **options)
+
+
+def load_config(name: str, **hub_options: Any) -> Any:
+    from transformers import AutoConfig
+
+    if (os.path.isabs(name) or name.startswith(".")) and not os.path.isdir(name):
+        raise FileNotFoundError(f"No model folder at {name}.")
+    return AutoConfig.from_pretrained(name, **{"trust_remote_code": False, **hub_options})
 
 
 def load_tokenizer(source: Any, **hub_options: Any) -> Any:
@@ -77,6 +79,10 @@ def check_usable(encoder: Encoder, tokenizer: Any) -> None:
     bias = getattr(encoder.span_head, "bias", None)
     if config.architectures and not saved_for_qa and bias is not None and not bias.any():
         raise ValueError(_UNTRAINED.format(name))
+    check_tokenizer(tokenizer, name)
+
+
+def check_tokenizer(tokenizer: Any, name: str) -> None:
     # transformers builds an empty tokenizer for a folder that has none.
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise ValueError(f"{name} has no tokenizer files. Save its tokenizer in the same folder.")

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from tokenizers import Tokenizer
@@ -26,6 +26,34 @@ class Tokens:
     text: str
     ids: Indices  # (tokens,)
     offsets: Indices  # (tokens, 2) the characters of each token, end exclusive
+
+
+class Template(NamedTuple):
+    """The special tokens and segment ids that a tokenizer puts around a pair of texts."""
+
+    opening: Indices
+    between: Indices
+    closing: Indices
+    first_type: int
+    later_types: Indices  # of the second text, then of each closing token
+
+    @classmethod
+    def of(cls, backend: Any, typed: bool) -> "Template":
+        """`typed` says whether the tokenizer hands segment ids to the model."""
+        pair = backend.encode("a", "a")
+        first, second = (np.flatnonzero([s == i for s in pair.sequence_ids]) for i in (0, 1))
+        ids, types = np.array(pair.ids), np.array(pair.type_ids) * typed
+        specials = ids[: first[0]], ids[first[-1] + 1 : second[0]], ids[second[-1] + 1 :]
+        return cls(*specials, types[first[0]], types[second[-1] :])
+
+    def pair(self, first: Indices, second: Indices) -> tuple[Indices, Indices, range]:
+        """Token ids, segment ids, and the place of `second`."""
+        ids = np.concatenate([self.opening, first, self.between, second, self.closing])
+        stop = len(ids) - len(self.closing)
+        start = stop - len(second)
+        types = np.full_like(ids, self.later_types[0])
+        types[:start], types[stop:] = self.first_type, self.later_types[1:]
+        return ids, types, range(start, stop)
 
 
 class TextEncoder:

@@ -10,7 +10,7 @@ import regex
 from skimqa.engine import Tower
 from skimqa.engine.checks import check_count
 from skimqa.engine.towers import Indices
-from skimqa.reader.text import Tokens
+from skimqa.reader.text import Template, Tokens
 
 DEFAULT_WINDOW, DEFAULT_STRIDE = 384, 128
 # Where windows are chosen among, shorter ones mean less to read around the answer.
@@ -75,14 +75,8 @@ class WindowCutter:
         stride: int | None,
         typed: bool = True,
     ) -> None:
-        """`typed` says whether the tokenizer hands segment ids to the model."""
-        pair = backend.encode("a", "a")
-        question, context = (np.flatnonzero([s == i for s in pair.sequence_ids]) for i in (0, 1))
-        ids, types = np.array(pair.ids), np.array(pair.type_ids) * typed
-        self._question_type, self._types = types[question[0]], types[context[-1] :]
-        self._opening, self._closing = ids[: question[0]], ids[context[-1] + 1 :]
-        self._between = ids[question[-1] + 1 : context[0]]
-        self.specials = len(self._opening) + len(self._between) + len(self._closing)
+        self.template = template = Template.of(backend, typed)
+        self.specials = len(template.opening) + len(template.between) + len(template.closing)
 
         self.may_shorten = max_seq_len is None and stride is None
         self.length = min(DEFAULT_WINDOW, model_limit) if max_seq_len is None else max_seq_len
@@ -135,13 +129,8 @@ class WindowCutter:
         return extents
 
     def window(self, question: Indices, source: Tokens, passage: int, extent: range) -> Window:
-        text = source.ids[extent.start : extent.stop]
-        ids = np.concatenate([self._opening, question, self._between, text, self._closing])
-        stop = len(ids) - len(self._closing)
-        start = stop - len(text)
-        types = np.full_like(ids, self._types[0])
-        types[:start], types[stop:] = self._question_type, self._types[1:]
-        return Window(ids, types, range(start, stop), passage, source, extent.start)
+        pair = self.template.pair(question, source.ids[extent.start : extent.stop])
+        return Window(*pair, passage, source, extent.start)
 
 
 def _sliding(length: int, size: int, overlap: int) -> list[range]:

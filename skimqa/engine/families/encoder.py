@@ -18,16 +18,23 @@ _MODE_LOCK = threading.RLock()
 
 
 class Encoder:
-    """A view of a user's extractive reader. It copies nothing and changes nothing."""
+    """A view of a user's extractive reader. It copies nothing and changes nothing.
 
-    def __init__(self, model: Any) -> None:
+    A `headless` view takes any model of a known family, and its readings end in hidden states.
+    """
+
+    def __init__(self, model: Any, headless: bool = False) -> None:
         self.model = unwrapped(model)
         config, base = self.model.config, self.model.base_model
         family = family_of(config)
         if family is None:
             raise ValueError(cannot_skim(config))
-        check_answers_questions(self.model)
-        self.family, self.head = family, [_part(self.model, path) for path in family.head]
+        if not headless:
+            check_answers_questions(self.model)
+        self.family = family
+        self.head: list[Any] = (
+            [nn.Identity()] if headless else [_part(self.model, path) for path in family.head]
+        )
         self.span_head = self.head[-1]
         self.embeddings, self.layers = base.embeddings, family.layers_of(base)
         self.projection = _part(base, family.projection)
@@ -62,7 +69,8 @@ class Encoder:
         Not if a module computes more than its weights say, as adapters and quantisers do.
         """
         modules = [self.span_head, *(module for parts in self.parts for module in parts)]
-        return self.family.packs and all(type(m) in (nn.Linear, nn.LayerNorm) for m in modules)
+        plain = nn.Linear, nn.LayerNorm, nn.Identity
+        return self.family.packs and all(type(module) in plain for module in modules)
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:

@@ -14,16 +14,17 @@ from skimqa.engine.families.layouts import family_of
 from skimqa.engine.towers import Pack, Tower
 
 
-def view_of(model: Any) -> Encoder:
-    return Encoder(model) if family_of(unwrapped(model).config) else Opaque(model)
+def view_of(model: Any, headless: bool = False) -> Encoder:
+    return (Encoder if family_of(unwrapped(model).config) else Opaque)(model, headless)
 
 
 class Opaque(Encoder):
     """A view with no layers to hook. Its shape is that of a BERT with as many weights."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, headless: bool = False) -> None:
         self.model, self.layers, self.parts = unwrapped(model), [], []
-        check_answers_questions(self.model)
+        if not headless:
+            check_answers_questions(self.model)
         config, base = self.model.config, self.model.base_model
         self.span_head = getattr(self.model, "qa_outputs", None)
         self.max_tokens = max(0, getattr(config, "max_position_embeddings", 0)) or sys.maxsize
