@@ -71,7 +71,9 @@ def shortened(record: Record, chance: random.Random) -> Record | None:
     asked = {word[:5] for word in _words([record.question])[0]}
 
     def best(passage: Passage, holding: bool) -> list[Passage]:
-        pieces = [piece for piece in _pieces(passage.text, words) if (answers[0] in piece) == holding]
+        pieces = [
+            piece for piece in _pieces(passage.text, words) if (answers[0] in piece) == holding
+        ]
         overlap = [len(asked & {w[:5] for w in re.findall(r"\w+", p.lower())}) for p in pieces]
         return [replace(passage, text=pieces[np.argmax(overlap)])] if pieces else []
 

@@ -19,4 +19,6 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     (training, _, passages), chance = split(parser.parse_args().data), random.Random(0)
     records = filter(None, (shortened(r, chance) for r in retrieved(training, passages)))
-    train_fid(MODEL, records, TRAINED, FidTraining(frozen_layers=2), show_progress_bar=True)
+    train_fid(
+        MODEL, records, TRAINED, FidTraining(frozen_layers=2, steps=750), show_progress_bar=True
+    )

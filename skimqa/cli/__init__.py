@@ -8,11 +8,12 @@ from typing import NoReturn
 import typer
 
 from skimqa.cli.ask import ask
+from skimqa.cli.compare import compare
 from skimqa.cli.evaluate import evaluate
 from skimqa.cli.explain import explain
 from skimqa.cli.fid import train_fid
 from skimqa.cli.fit import calibrate, fit
-from skimqa.cli.index import index
+from skimqa.cli.index import index, train_phrases
 from skimqa.cli.predict import predict
 from skimqa.cli.sweep import sweep
 from skimqa.cli.terminal import note
@@ -32,6 +33,8 @@ app.command()(sweep)
 app.command()(explain)
 app.command()(train_fid)
 app.command()(index)
+app.command()(train_phrases)
+app.command()(compare)
 
 
 def main(arguments: list[str] | None = None) -> NoReturn:

@@ -30,13 +30,18 @@ def ask(
     as_json: AsJson = False,
 ) -> None:
     """Answer a question from documents, folders, standard input or an index."""
+    if not files and (system := options.system(allow_no_answer)):
+        found = system.ask(question, top_k=top_k)
+        return show(found, found.passages, None, as_json)
     passages = passages_for(question, files, options)
     reader = options.reader()
     result = reader.ask(question, passages=passages, top_k=top_k, allow_no_answer=allow_no_answer)
     show(result, passages, reader.precision, as_json)
 
 
-def show(result: "Result", passages: list[CorpusPassage], precision: str, as_json: bool) -> None:
+def show(
+    result: "Result", passages: list[CorpusPassage], precision: str | None, as_json: bool
+) -> None:
     if as_json:
         answers = []
         for answer in result.answers:
@@ -46,11 +51,12 @@ def show(result: "Result", passages: list[CorpusPassage], precision: str, as_jso
         return
     for answer in result.answers:
         typer.echo(_described(answer, passages))
-    cost = result.cost
-    typer.echo(
-        f"{cost.flops / 1e9:.1f} of {cost.full_flops / 1e9:.1f} GFLOPs: "
-        f"{cost.saving:.1f}x less work than reading in full ({precision})"
-    )
+    if precision:
+        cost = result.cost
+        typer.echo(
+            f"{cost.flops / 1e9:.1f} of {cost.full_flops / 1e9:.1f} GFLOPs: "
+            f"{cost.saving:.1f}x less work than reading in full ({precision})"
+        )
 
 
 def _described(answer: "Answer", passages: list[CorpusPassage]) -> str:

@@ -1,5 +1,6 @@
 """`skimqa fit` and `skimqa calibrate`"""
 
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,7 +9,10 @@ from typer import Argument, Option
 
 from skimqa import DEFAULT_MAX_LOSS, DEFAULT_MODEL
 from skimqa.cli import options as shared
+from skimqa.cli.choices import FitOptions, fit_choices, refuse
 from skimqa.cli.terminal import note, print_json
+from skimqa.data import read_records
+from skimqa.data.choices import ChoiceRecord, read_either
 
 if TYPE_CHECKING:
     from skimqa import Skimmer
@@ -16,10 +20,10 @@ if TYPE_CHECKING:
 
 @shared.with_options
 def fit(
-    options: shared.RunOptions,
+    options: FitOptions,
     model: Annotated[str, Argument(help="A Hub name or a folder.")],
     data: shared.Data,
-    out: Annotated[Path, Option(help="The folder for the skimmer.")],
+    out: Annotated[Path, Option(help="The folder for the skimmer, or the choice reader.")],
     head: Annotated[
         str, Option(help="hidden, attention (the paper's), or a BlockScorer of a --plugin.")
     ] = "hidden",
@@ -27,14 +31,35 @@ def fit(
     layer: Annotated[list[int] | None, Option(help="Skim after this layer; repeatable.")] = None,
     tune: Annotated[bool, Option("--tune", help="Add an adapter that skims harder.")] = False,
     joint: Annotated[bool, Option("--joint", help="Fine-tune the reader too.")] = False,
+    index: Annotated[
+        Path | None, Option(help="Find each answer's text in this index, in place of DATA's own.")
+    ] = None,
     epochs: int | None = None,
     seed: Annotated[int, Option(min=0)] = 0,
     limit: shared.Limit = None,
     overwrite: shared.Overwrite = False,
     as_json: shared.AsJson = False,
 ) -> None:
-    """Fit and calibrate a skimmer. Answers are optional. Run it again to resume."""
-    records, keywords = shared.load_records(data, limit), options.prepare()
+    """Fit and calibrate a skimmer, or train a multiple-choice reader. Run it again to resume.
+
+    A skimmer needs no answers.
+    """
+    records = list(
+        islice(read_records(data, keep_text=False) if index else read_either(data), limit)
+    )
+    if isinstance(records[0], ChoiceRecord):
+        skimming = {"head": head != "hidden", "block_size": block_size, "layer": layer}
+        refuse(skimming | {"tune": tune, "joint": joint}, "DATA is multiple choice")
+        training = {"epochs": epochs, "seed": seed}
+        return fit_choices(options, model, records, out, training, overwrite, as_json)
+    refuse(dict.fromkeys(options.for_choices(), True), "DATA is not multiple choice")
+    keywords = options.prepare()
+    if index:
+        from skimqa.search import Index
+        from skimqa.search.labelling import supervise
+
+        asked, records = len(records), list(supervise(Index.from_pretrained(index), records))
+        note(f"found the answers of {len(records)} of the {asked} questions in {index}")
     import skimqa.fit as fitting
 
     settings = fitting.FitSettings(

@@ -19,12 +19,15 @@ if TYPE_CHECKING:
     from skimqa import Reader
     from skimqa.measure import Team
 
+DEFAULT_T5 = "google/flan-t5-small"
+
 Data = Annotated[
     str,
     Argument(
         help="A JSON, JSON lines, CSV, TSV or Parquet file; a `datasets` folder; or Hub NAME:SPLIT."
     ),
 ]
+Device = Annotated[str | None, Option(help="cpu or cuda.  [default: cuda if present]")]
 Limit = Annotated[int | None, Option(min=1, help="Use only the first questions.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 NoAnswer = Annotated[bool, Option("--allow-no-answer", help="Let an empty answer win.")]
@@ -33,7 +36,7 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier resul
 
 @dataclass
 class RunOptions:
-    device: Annotated[str | None, Option(help="cpu or cuda.  [default: cuda if present]")] = None
+    device: Device = None
     threads: Annotated[int | None, Option(min=1, help="CPU threads.")] = None
     max_seq_len: Annotated[int | None, Option(help="Window, in tokens.  [default: 384]")] = None
     stride: Annotated[int | None, Option(help="Overlap of windows.  [default: 128]")] = None

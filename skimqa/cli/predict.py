@@ -1,17 +1,23 @@
 """`skimqa predict`"""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import chain, combinations, islice
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from skimqa.cli import options as shared
-from skimqa.cli.retrieval import SearchOptions, source_of
+from skimqa.cli.choices import choice_reader
+from skimqa.cli.retrieval import SearchOptions, source_of, with_retrieved
 from skimqa.cli.terminal import note, print_json, wants_progress
-from skimqa.data import Record, read_records
+from skimqa.data import Record
+from skimqa.data.choices import ChoiceRecord
+
+if TYPE_CHECKING:
+    from skimqa import Result
+    from skimqa.measure.log import Work
 
 
 @shared.with_options
@@ -37,26 +43,16 @@ def predict(
     _check_apart({"DATA": Path(data), "--out": out, "--squad-out": squad_out})
     if squad_out and out.exists() and not out.is_file():
         raise ValueError("--squad-out is made from --out, which must then be a file.")
-    search = options.search()
-    records = islice(read_records(data, keep_text=not search), limit)
+    records = islice(options.records(data), limit)
     first = next(records)  # a wrong file is refused before the model loads, or `out` is emptied
-    team, reader = options.team(), options.reader()
-    from skimqa.measure import Log, environment, identity
-    from skimqa.measure.predictions import prediction, write_squad
+    team = options.team()
+    from skimqa.engine.precision import resolve_device
+    from skimqa.measure import Log, environment
+    from skimqa.measure.predictions import write_squad
 
-    def answer(chunk: list[Record]) -> Iterator[dict[str, Any]]:
-        if search:
-            chunk = [replace(record, passages=tuple(search(record.question))) for record in chunk]
-        results = reader.ask_many(chunk, allow_no_answer=allow_no_answer)
-        for record, result in zip(chunk, results, strict=True):
-            line = prediction(record, result)
-            if search:
-                passages = record.passages or ()
-                line["source"] = source_of(result.answers[0], passages) if result.answers else None
-            yield line
-
-    settings = identity(reader) | _index_identity(options) | {"allow_no_answer": allow_no_answer}
-    about = {"model": options.model, "data": data, **environment(reader.device)}
+    answering = _choosing if isinstance(first, ChoiceRecord) else _reading
+    answer, settings = answering(options, allow_no_answer)
+    about = {"model": options.model, "data": data, **environment(resolve_device(options.device))}
     log, done = Log(out, settings, about, overwrite), 0
     with tqdm(unit="question", total=limit, disable=not (wants_progress() and team.leads)) as bar:
         try:
@@ -76,6 +72,41 @@ def predict(
     else:
         earlier = f", after the {log.resumed} that it had" if log.resumed else ""
         note(f"wrote {done - log.resumed} answers to {out}{earlier}")
+
+
+def _reading(options: SearchOptions, allow_no_answer: bool) -> tuple["Work", dict[str, Any]]:
+    """What makes the lines of a chunk, and the settings that decide them."""
+    from skimqa.measure import identity
+    from skimqa.measure.predictions import prediction
+
+    search, system = options.search(), options.system(allow_no_answer)
+    reader = system.reader if system else options.reader()
+
+    def answer(chunk: list[Record]) -> Iterator[dict[str, Any]]:
+        results: Sequence[Result]
+        if system:
+            results = found = system.ask_many([record.question for record in chunk])
+            chunk = with_retrieved(chunk, lambda _: [own.passages for own in found])
+        else:
+            assert reader is not None
+            chunk = with_retrieved(chunk, search) if search else chunk
+            results = reader.ask_many(chunk, allow_no_answer=allow_no_answer)
+        for record, result in zip(chunk, results, strict=True):
+            line = prediction(record, result)
+            if search:
+                passages = record.passages or ()
+                line["source"] = source_of(result.answers[0], passages) if result.answers else None
+            yield line
+
+    settings = _index_identity(options) | {"allow_no_answer": allow_no_answer}
+    return answer, (identity(reader) if reader else {}) | settings
+
+
+def _choosing(options: SearchOptions, allow_no_answer: bool) -> tuple["Work", dict[str, Any]]:
+    reader = choice_reader(options, allow_no_answer=allow_no_answer)
+    from skimqa.choice.evaluation import identity, predictions
+
+    return partial(predictions, reader), identity(reader)
 
 
 def _check_apart(paths: dict[str, Path | None]) -> None:

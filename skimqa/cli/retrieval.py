@@ -1,22 +1,26 @@
 """The text that commands read: whole documents, or what `--index` retrieves."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from skimqa.cli.options import ReaderOptions
-from skimqa.cli.terminal import note, wants_progress
-from skimqa.data import CorpusPassage, Passage, Record, limits, read_documents
+from skimqa.cli.terminal import note
+from skimqa.data import CorpusPassage, Passage, Record, limits, read_documents, read_records
+from skimqa.data.choices import read_either
 
 if TYPE_CHECKING:
     from skimqa import Answer
+    from skimqa.search import Index
+    from skimqa.search.systems import System
 
-Search = Callable[[str], list[CorpusPassage]]
+_PASSAGES = 20
+Search = Callable[[list[str]], list[list[CorpusPassage]]]
 Files = Annotated[
     list[str] | None, Argument(help="Text, HTML or PDF files, or folders. None, or -, is stdin.")
 ]
@@ -29,15 +33,40 @@ class SearchOptions(ReaderOptions):
         int | None, Option(min=1, help="How many to retrieve from --index.  [default: 20]")
     ] = None
 
-    def search(self) -> Search | None:
+    @cached_property
+    def opened(self) -> "Index | None":
         if self.index is None:
             if self.passages:
                 raise ValueError("--passages says how many to retrieve, so it needs --index.")
             return None
         from skimqa.search import Index
+        from skimqa.search.folder import manifest_of
 
-        search = Index.from_pretrained(self.index).search
-        return partial(search, k=self.passages) if self.passages else search
+        if manifest_of(self.index).kind not in ("bm25", "tfidf"):  # it loads a model
+            self.prepare()
+        return Index.from_pretrained(self.index, self.device)
+
+    def search(self) -> Search | None:
+        return (
+            partial(self.opened.search_many, k=self.passages or _PASSAGES) if self.opened else None
+        )
+
+    def system(self, allow_no_answer: bool) -> "System | None":
+        """For the kinds of index that give answers themselves."""
+        index = self.opened
+        if index is None or index.kind not in ("phrases", "pairs"):
+            return None
+        if allow_no_answer:
+            raise ValueError(f"An index of {index.kind} cannot abstain: drop --allow-no-answer.")
+        from skimqa.search.systems import NearestQuestion, PhraseSearch
+
+        if index.kind == "phrases":
+            return PhraseSearch(index)
+        return NearestQuestion(index, self.reader(), self.passages or _PASSAGES)
+
+    def records(self, data: str) -> Iterator[Record]:
+        """With an index, DATA's own text is ignored. Without one, DATA may be multiple choice."""
+        return read_records(data, keep_text=False) if self.opened else read_either(data)
 
 
 def passages_for(
@@ -50,8 +79,8 @@ def passages_for(
     search = options.search()
     if search is None:
         return _whole_documents(files)
-    passages = search(question)
-    if not passages[0].score:
+    (passages,) = search([question])
+    if passages and not passages[0].score:
         note("no passage shares a search term with the question; reading the first ones")
     return passages
 
@@ -74,10 +103,8 @@ def _whole_documents(files: list[str] | None) -> list[CorpusPassage]:
 
 
 def with_retrieved(records: list[Record], search: Search) -> list[Record]:
-    from tqdm.auto import tqdm
-
-    bar = tqdm(records, "Searching", unit="question", leave=False, disable=not wants_progress())
-    return [replace(record, passages=tuple(search(record.question))) for record in bar]
+    found = search([record.question for record in records])
+    return [replace(r, passages=tuple(own)) for r, own in zip(records, found, strict=True)]
 
 
 def source_of(answer: "Answer", passages: Sequence[Passage]) -> dict[str, Any] | None:

@@ -7,14 +7,14 @@ from typing import Self
 import bm25s
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
+from skimqa.search.hits import Floats, Lexical
 from skimqa.search.terms import Terms
 
 _TERMS = "terms.json"
 
 
-class BM25:
+class BM25(Lexical):
     kind = "bm25"
 
     def __init__(self, model: bm25s.BM25, terms: Terms) -> None:
@@ -36,9 +36,14 @@ class BM25:
         model.vocab_dict = vocabulary
         return cls(model, terms)
 
-    def scores(self, question: str) -> NDArray[np.float32]:
+    def scores(self, question: str) -> Floats:
         ids = self.model.get_tokens_ids([term for term in self.terms.of(question) if term])
         return np.asarray(self.model.get_scores_from_ids(ids))
+
+    @property
+    def index_bytes(self) -> int:
+        arrays = (self.model.scores[name] for name in ("data", "indices", "indptr"))
+        return int(sum(array.nbytes for array in arrays) + sum(map(len, self.model.vocab_dict)))
 
     def save(self, folder: Path) -> None:
         self.model.save(folder, allow_pickle=False, show_progress=False)

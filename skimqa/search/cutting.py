@@ -15,7 +15,7 @@ MAX_WORDS = 200
 _WORD = re.compile(rf"(?:[{UNSPACED}][{MARKS}]{{0,4}}){{1,2}}|[^\s{UNSPACED}]{{1,40}}")
 _PARAGRAPH_END = re.compile(r"\n[^\S\n]*\n|\r\r|[\f\u2029]")
 _CLOSERS = "[\"')\\]\u2019\u201d\u300d\u300f]*"
-_SENTENCE_END = re.compile(rf"[.!?\u061f\u0964]{_CLOSERS}(?=\s)|[\u3002\uff01\uff1f]{_CLOSERS}")
+SENTENCE_END = re.compile(rf"[.!?\u061f\u0964]{_CLOSERS}(?=\s)|[\u3002\uff01\uff1f]{_CLOSERS}")
 
 
 def cut(document: Document, max_words: int = MAX_WORDS) -> Iterator[CorpusPassage]:
@@ -38,7 +38,7 @@ def _spans(text: str, max_words: int, paged: bool) -> Iterator[tuple[int, int]]:
     ends = () if paged else _PARAGRAPH_END.finditer(text)  # A page can end in mid-sentence.
     paragraphs = [bisect_left(starts, end.end()) for end in ends]
     paragraphs.append(count)
-    sentences = [bisect_left(starts, end.end()) for end in _SENTENCE_END.finditer(text)]
+    sentences = [bisect_left(starts, end.end()) for end in SENTENCE_END.finditer(text)]
 
     first = 0
     while first < count:

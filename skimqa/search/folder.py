@@ -83,8 +83,7 @@ def _replace_parts(folder: Path, kind: str, write: Callable[[Path], None]) -> No
         shutil.rmtree(old, ignore_errors=True)
 
 
-def verified(folder: Path, size_only: Collection[str]) -> Manifest:
-    """Read the manifest and check the files against it, without reading those in `size_only`."""
+def manifest_of(folder: Path) -> Manifest:
     if not (folder / MANIFEST).is_file():
         raise FileNotFoundError(f"No index in {folder}. `skimqa index` builds one.")
     text = (folder / MANIFEST).read_bytes()
@@ -95,9 +94,14 @@ def verified(folder: Path, size_only: Collection[str]) -> Manifest:
                 f"The index in {folder} has format_version {version}, and this skimqa reads "
                 f"1 to {FORMAT_VERSION}. Upgrade skimqa, or build the index again."
             )
-        manifest = msgspec.json.decode(text, type=Manifest)
+        return msgspec.json.decode(text, type=Manifest)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise damaged(folder, f"{MANIFEST}: {error}") from None
+
+
+def verified(folder: Path, size_only: Collection[str]) -> Manifest:
+    """Read the manifest and check the files against it, without reading those in `size_only`."""
+    manifest = manifest_of(folder)
     for name, file in manifest.files.items():
         path = folder / manifest.parts / name
         if not path.is_file():

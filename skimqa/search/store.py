@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Self
@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 from skimqa.data import CorpusPassage
 from skimqa.search.folder import damaged
 
-LINES, _TABLE = "passages.jsonl", "passages.npy"
+_STEM = "passages"
+LINES = f"{_STEM}.jsonl"
 _ERRORS = "surrogateescape"  # A file's name need not be valid UTF-8.
 
 
-class PassageStore:
+class PassageStore(Sequence[CorpusPassage]):
     """JSON lines, and a table of each line's start, end and CRC-32, so one can be read alone."""
 
     def __init__(self, lines: NDArray[np.uint8], table: NDArray[np.int64], name: str = "") -> None:
@@ -36,18 +37,18 @@ class PassageStore:
     def __len__(self) -> int:
         return len(self.table)
 
-    def __getitem__(self, number: int) -> CorpusPassage:
+    def __getitem__(self, number: int) -> CorpusPassage:  # type: ignore[override]
         start, end, checksum = self.table[number]
         line = self.lines[start:end].tobytes()
         if zlib.crc32(line) != checksum:
             raise damaged(self.name, f"line {number + 1} of {LINES} has changed")
         return CorpusPassage(**json.loads(line.decode(errors=_ERRORS)))
 
-    def save(self, folder: Path) -> None:
-        (folder / LINES).write_bytes(self.lines.data)
-        np.save(folder / _TABLE, self.table, allow_pickle=False)
+    def save(self, folder: Path, stem: str = _STEM) -> None:
+        (folder / f"{stem}.jsonl").write_bytes(self.lines.data)
+        np.save(folder / f"{stem}.npy", self.table, allow_pickle=False)
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
-        table = np.load(folder / _TABLE, mmap_mode="r", allow_pickle=False)
-        return cls(np.memmap(folder / LINES, np.uint8, "r"), table, str(folder.parent))
+    def load(cls, folder: Path, stem: str = _STEM) -> Self:
+        table = np.load(folder / f"{stem}.npy", mmap_mode="r", allow_pickle=False)
+        return cls(np.memmap(folder / f"{stem}.jsonl", np.uint8, "r"), table, str(folder.parent))
