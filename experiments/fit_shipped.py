@@ -14,7 +14,8 @@ from skimqa.fit import FitSettings, fit
 # None of these trained the readers, so the held-out part measures honestly. Reddit is the hardest
 # to skim, and its large share keeps the operating points cautious.
 MIX = {"fit/new-wiki": 5000, "fit/reddit-fit": 4480, "fit/nq-gold": 2214, "fit/hotpot-train": 300}
-THRESHOLDS = (0.003, 0.008, 0.013, 0.019, 0.028, 0.05, 0.11)
+TUNED_THRESHOLDS = (0.008, 0.016, 0.026, 0.04, 0.06, 0.1)
+FROZEN_THRESHOLDS = (0.003, 0.007, 0.013, 0.03)
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -25,5 +26,6 @@ if __name__ == "__main__":
     given = parser.parse_args()
     records = [r for name, n in MIX.items() for r in sample(given.data, name, int(n * given.share))]
     out = Path(skimqa.__file__).parent / "skimmers" / Path(given.model).name
-    settings = FitSettings(tune=not given.frozen, held_out=1500)
+    thresholds = FROZEN_THRESHOLDS if given.frozen else TUNED_THRESHOLDS
+    settings = FitSettings(tune=not given.frozen, held_out=1500, thresholds=thresholds)
     fit(given.model, records, out, settings, overwrite=True, show_progress_bar=True)

@@ -14,7 +14,7 @@ from skimqa.engine import Engine, Pack, Runner, Shape, Tower
 from skimqa.engine.towers import Mask
 from skimqa.fit.teacher import Lesson
 
-RANK, BATCH, RATE, EPOCHS = 8, 16, 8e-4, 1.25
+RANK, BATCH, RATE, EPOCHS = 8, 16, 8e-4, 1
 # Each step draws a threshold from this range, so that one adapter serves all operating points.
 _THRESHOLDS = (0.015, 0.15)
 # The heads' losses reach the adapter, which learns to show early where the answer is.
