@@ -51,6 +51,8 @@ def test_bad_questions_are_named(given, message):
     ("name", "text"),
     [
         ("plain.tsv", "IsA\tpear\tfruit\t2.0\n\nIsA\tpear\tfish\t0\n"),
+        ("quoted.tsv", '"IsA"\t"pear"\t"fruit"\t"2.5"\n'),
+        ("semicolons.csv", "IsA;pear;fruit\n;;\n"),
         ("headed.csv", "\ufeffHead,Relation,Tail\r\npear,IsA,fruit\r\n"),
         ("lines.jsonl", '{"relation": "IsA", "head": "pear", "tail": "fruit"}\n'),
     ],

@@ -12,7 +12,6 @@ from typing import Any
 import msgspec
 import torch
 import torch.nn.functional as F
-from accelerate import Accelerator
 from torch import nn
 
 from skimqa.choice import saving
@@ -27,9 +26,8 @@ from skimqa.data.choices import ChoiceRecord
 from skimqa.data.tuples import read_tuples
 from skimqa.engine import Encoder, Runner, StockRunner
 from skimqa.engine.checks import check_count
-from skimqa.engine.precision import resolve_device
 from skimqa.fit.loop import Schedule, train
-from skimqa.fit.workspace import Workspace
+from skimqa.fit.workspace import Workspace, launched
 from skimqa.measure.provenance import digest
 from skimqa.reader.fingerprint import fingerprint
 from skimqa.reader.text import TextEncoder
@@ -68,16 +66,14 @@ def fit(
 
     Gives the description that is saved in the reader's config.json.
     """
-    settings, out, place = settings or ChoiceSettings(), Path(out), resolve_device(device)
+    settings, out = settings or ChoiceSettings(), Path(out)
     msgspec.convert(msgspec.structs.asdict(settings), ChoiceSettings)  # refuses unknown names
     design = Design(**{name: getattr(settings, name) for name in Design.__struct_fields__})
     records = [record for record in as_choice_records(data) if record.label is not None]
     if not records:
         raise ValueError("Training needs questions whose right choice is given.")
     facts = None if settings.graph is None else list(read_tuples(settings.graph))
-    accelerator = Accelerator(cpu=place.type == "cpu")
-    if accelerator.num_processes > 1 and place.type != "cpu":
-        place = accelerator.device
+    accelerator, place = launched(device)
     base, tokenizer = saving.load_encoder(model)
     encoder = Encoder(base.to(place).requires_grad_(False), headless=True)
 

@@ -28,8 +28,12 @@ def read_tuples(source: str | os.PathLike[str]) -> Iterator[Fact]:
 def _rows(path: str) -> Placed:
     with opened(path) as file:
         lines = Lines(file, limits.RECORD)
-        for line in filter(lambda line: line.strip(", \t\r\n"), lines):
-            cells = line.rstrip().split("\t") if "\t" in line else next(csv.reader([line]))
+        for line in filter(lambda line: line.strip(",; \t\r\n"), lines):
+            delimiter = "\t" if "\t" in line else max(",;", key=line.count)
+            try:
+                cells = next(csv.reader([line], delimiter=delimiter))
+            except csv.Error as error:
+                raise ValueError(f"line {lines.number}: {error}") from None
             yield f"line {lines.number}", {k: v for k, v in zip(_KEYS, cells, strict=False) if v}
 
 

@@ -10,7 +10,6 @@ from typing import Any
 import msgspec
 import safetensors.torch
 import torch
-from accelerate import Accelerator
 from torch import nn
 
 from skimqa.ape.model import T5, generates
@@ -20,9 +19,9 @@ from skimqa.data import Record
 from skimqa.engine.adapter import Adapter, Merged
 from skimqa.engine.checks import check_count
 from skimqa.engine.operations import Operations
-from skimqa.engine.precision import fastest_precision, resolve_device
+from skimqa.engine.precision import fastest_precision
 from skimqa.fit.loop import Schedule, train
-from skimqa.fit.workspace import Workspace
+from skimqa.fit.workspace import Workspace, launched
 from skimqa.metrics import contains_answer
 from skimqa.reader.fingerprint import fingerprint
 from skimqa.reader.fusion import FusionJobs
@@ -73,15 +72,13 @@ def train_fid(
 
     Call it again to resume. LoRA's updates are merged into the saved model, and written beside it.
     """
-    settings, out, place = settings or FidTraining(), Path(out), resolve_device(device)
+    settings, out = settings or FidTraining(), Path(out)
     records = [r for r in as_records(data) if r.answers and any(map(str.strip, texts_of(r)))]
     if not records:
         raise ValueError("Training needs questions that have both passages and answers.")
     if not overwrite and (out / "config.json").exists():
         raise FileExistsError(f"{out} holds a model. Choose a new folder or overwrite.")
-    accelerator = Accelerator(cpu=place.type == "cpu")
-    if accelerator.num_processes > 1 and place.type != "cpu":
-        place = accelerator.device
+    accelerator, place = launched(device)
     network, tokenizer = load_model(model)
     if not generates(network.config):
         raise ValueError(f"{model} is no T5, so it cannot be trained as Fusion-in-Decoder.")

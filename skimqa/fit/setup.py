@@ -7,17 +7,16 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from accelerate import Accelerator
 
 from skimqa.ape.model import generates
 from skimqa.blockskim import BlockHead
 from skimqa.data import Record
 from skimqa.engine.naming import own_classes, source_digest
-from skimqa.engine.precision import fastest_precision, resolve_device
+from skimqa.engine.precision import fastest_precision
 from skimqa.fit.fid_stages import FusionStages
 from skimqa.fit.settings import FitSettings
 from skimqa.fit.stages import Stages
-from skimqa.fit.workspace import Workspace
+from skimqa.fit.workspace import Workspace, launched
 from skimqa.reader import Reader, Skimmer
 from skimqa.reader.fingerprint import fingerprint
 from skimqa.reader.loading import load_model
@@ -30,10 +29,7 @@ class FitRun:
     def __init__(
         self, model: str | os.PathLike[str], out: Path, device: str | None, options: dict[str, Any]
     ) -> None:
-        place = resolve_device(device)
-        self.accelerator = Accelerator(cpu=place.type == "cpu")
-        if self.accelerator.num_processes > 1 and place.type != "cpu":
-            place = self.accelerator.device
+        self.accelerator, place = launched(device)
         network, tokenizer = load_model(model)
         self.make_reader = partial(Reader, network.to(place), tokenizer, device=place, **options)
         writes = generates(network.config)

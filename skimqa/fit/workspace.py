@@ -8,15 +8,25 @@ from typing import Any, TypeVar
 
 import msgspec
 import safetensors.torch
+import torch
 from accelerate import Accelerator
 from accelerate.utils import gather_object
 from torch import nn
 from tqdm.auto import tqdm
 
+from skimqa.engine.precision import resolve_device
 from skimqa.reader.skimmer import write_atomically
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
+
+
+def launched(device: str | None) -> tuple[Accelerator, torch.device]:
+    """With several processes on GPUs, the device is this process's own."""
+    place = resolve_device(device)
+    accelerator = Accelerator(cpu=place.type == "cpu")
+    shared = accelerator.num_processes > 1 and place.type != "cpu"
+    return accelerator, accelerator.device if shared else place
 
 
 class Workspace:

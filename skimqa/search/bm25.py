@@ -1,5 +1,6 @@
 """BM25 scores for numbered texts."""
 
+from array import array
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
@@ -25,7 +26,7 @@ class BM25(Lexical):
         vocabulary: dict[str, int] = {}
         # No question has the empty term. It keeps the mean length above zero in any corpus.
         ids = [
-            [vocabulary.setdefault(term, len(vocabulary)) for term in terms.of(text) or [""]]
+            array("i", [vocabulary.setdefault(t, len(vocabulary)) for t in terms.of(text) or [""]])
             for text in texts
         ]
         model = bm25s.BM25(csc_backend="scipy")
@@ -42,8 +43,8 @@ class BM25(Lexical):
 
     @property
     def index_bytes(self) -> int:
-        arrays = (self.model.scores[name] for name in ("data", "indices", "indptr"))
-        return int(sum(array.nbytes for array in arrays) + sum(map(len, self.model.vocab_dict)))
+        sizes = (self.model.scores[name].nbytes for name in ("data", "indices", "indptr"))
+        return int(sum(sizes) + sum(map(len, self.model.vocab_dict)))
 
     def save(self, folder: Path) -> None:
         self.model.save(folder, allow_pickle=False, show_progress=False)

@@ -3,7 +3,7 @@
 import json
 import zlib
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from dataclasses import fields
 from pathlib import Path
 from typing import Self
 
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from skimqa.data import CorpusPassage
 from skimqa.search.folder import damaged
 
-_STEM = "passages"
+_STEM, _KEYS = "passages", [field.name for field in fields(CorpusPassage)]
 LINES = f"{_STEM}.jsonl"
 _ERRORS = "surrogateescape"  # A file's name need not be valid UTF-8.
 
@@ -28,7 +28,7 @@ class PassageStore(Sequence[CorpusPassage]):
     def build(cls, passages: Iterable[CorpusPassage]) -> Self:
         lines, table = bytearray(), []
         for passage in passages:
-            given = {key: value for key, value in asdict(passage).items() if value is not None}
+            given = {key: value for key in _KEYS if (value := getattr(passage, key)) is not None}
             line = f"{json.dumps(given, ensure_ascii=False)}\n".encode(errors=_ERRORS)
             table.append((len(lines), len(lines) + len(line), zlib.crc32(line)))
             lines += line

@@ -17,7 +17,6 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
-from accelerate import Accelerator
 
 from skimqa import DEFAULT_MODEL
 from skimqa.data import Record
@@ -27,7 +26,7 @@ from skimqa.engine.precision import fastest_precision
 from skimqa.fit.loop import Schedule, train
 from skimqa.fit.student import StudentRunner
 from skimqa.fit.teacher import Lesson, gold_span, taught_windows, teach
-from skimqa.fit.workspace import Workspace
+from skimqa.fit.workspace import Workspace, launched
 from skimqa.measure.provenance import digest
 from skimqa.reader import Reader
 from skimqa.reader.jobs import texts_of
@@ -79,11 +78,11 @@ def train_phrases(
         raise ValueError(f"epochs must be above 0, not {epochs}.")
     if Path(out, DESCRIPTION).exists() and not overwrite:
         raise FileExistsError(f"{out} holds a phrase encoder. Choose a new folder or overwrite.")
+    accelerator, place = launched(device)
     with torch.random.fork_rng():
         torch.manual_seed(seed)
-        encoder = PhraseEncoder(base_model, device)
+        encoder = PhraseEncoder(base_model, str(place))
     signature = digest([encoder.fingerprint, teacher, taught, epochs, seed, records])
-    accelerator = Accelerator(cpu=encoder.device.type == "cpu")
     space = Workspace(Path(out, f".fit-{signature}"), accelerator, show_progress_bar)
 
     guesses = _guesses(teacher, records[:taught], device, space)
