@@ -37,12 +37,12 @@ def no_answer(data, model):
         "answerable": lambda r: r.answers,
         "unanswerable": lambda r: not r.answers,
     }
-    compare(model, "eval/squad2-dev", sample(data, "eval/squad2-dev", 2000), parts, True)
+    compare(model, "eval/squad2-dev", sample(data, "eval/squad2-dev", 500), parts, True)
 
 
 def paragraphs(data, model):
     for name in ("eval/squad-dev", "eval/reddit"):
-        compare(model, name, sample(data, name, 300), {"all": bool})
+        compare(model, name, sample(data, name, 150), {"all": bool})
 
 
 def languages(data, model):

@@ -106,6 +106,6 @@ if __name__ == "__main__":
     parser.add_argument(
         "--sets", dest="names", nargs="+", default=["eval/squad-dev", "eval/reddit"]
     )
-    parser.add_argument("--count", type=int, default=2000)
+    parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--slow-count", type=int, default=TURN, help="questions for the slow peers")
     main(**vars(parser.parse_args()))

@@ -25,16 +25,16 @@ from skimqa.measure import RandomTowers, interleaved
 from skimqa.metrics import exact_match
 
 SETS = {
-    "eval/squad-open-20": 240,
-    "eval/squad-articles": 60,
-    "eval/covid-qa": 60,
-    "eval/nq-20": 240,
-    "eval/hotpot-dev": 240,
+    "eval/squad-open-20": 120,
+    "eval/squad-articles": 30,
+    "eval/covid-qa": 30,
+    "eval/nq-20": 100,
+    "eval/hotpot-dev": 120,
 }
 TURN, PEER = 60, "peer, reading all"
 # Time in reading everything follows its FLOPs, so those systems take a share of every turn and are
 # scaled up. The rivals' time hardly varies with the question, and they take half of each turn.
-READ_ALL_STEP, RIVAL_STEP = 20, 2
+READ_ALL_STEP, RIVAL_STEP = 15, 2
 
 
 def every(step, system):

@@ -14,7 +14,7 @@ from skimqa.fit import FitSettings, fit
 # None of these trained the readers, so the held-out part measures honestly. Reddit is the hardest
 # to skim, and its large share keeps the operating points cautious.
 MIX = {"fit/new-wiki": 5000, "fit/reddit-fit": 4480, "fit/nq-gold": 2214, "fit/hotpot-train": 300}
-TUNED_THRESHOLDS = (0.008, 0.016, 0.026, 0.04, 0.06, 0.1)
+TUNED_THRESHOLDS = (0.006, 0.012, 0.016, 0.021, 0.035)
 FROZEN_THRESHOLDS = (0.003, 0.007, 0.013, 0.03)
 
 if __name__ == "__main__":

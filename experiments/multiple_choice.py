@@ -29,7 +29,6 @@ ENCODINGS = {
     "1AnP max": {"encoding": "1AnP", "gate": False},
     "blind max gate": {},
     "nA1P max gate": {"encoding": "nA1P"},
-    "nAnP max": {"encoding": "nAnP", "gate": False},
 }
 # On OpenBookQA alone
 ABLATIONS = {
@@ -39,7 +38,7 @@ ABLATIONS = {
     },
     "nA1P max gate KG": {"encoding": "nA1P", "graph": True},
     "nA1P max gate KG Int": {"encoding": "nA1P", "graph": True, "interaction": True},
-    "1AnP first": {"encoding": "1AnP", "pooling": "first", "gate": False},
+    "nAnP max": {"encoding": "nAnP", "gate": False},
 }
 
 
@@ -79,8 +78,7 @@ def train(data):
         chosen = reader.choose_many(records)
         result["right"] = [c.index == r.label for c, r in zip(chosen, records, strict=True)]
         result["flops"] = sum(choice.cost.flops for choice in chosen)
-        if variant in ENCODINGS:
-            result["changed"] = changed_by_shuffling(reader, records[:SHUFFLED], chosen)
+        result["changed"] = changed_by_shuffling(reader, records[:SHUFFLED], chosen)
         (out / "result.json").write_text(json.dumps(result))
         print(name, variant, f"{np.mean(result['right']):.1%}", time.process_time(), flush=True)
 
@@ -103,7 +101,7 @@ def report(_data):
                 "Accuracy": interval(own["right"]),
                 "Against 1AnP max": interval(own["right"], base["right"], "+.1f"),
                 "FLOPs": f"{own['flops'] / base['flops']:.2f}",
-                "Changed by shuffling": interval(own["changed"]) if "changed" in own else "",
+                "Changed by shuffling": interval(own["changed"]),
                 "Training CPU seconds": f"{own['training_cpu_seconds']:.0f}",
             }
             for variant, own in results.items()

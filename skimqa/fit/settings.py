@@ -10,10 +10,10 @@ from skimqa.engine.checks import check_count
 # Where heads stand, as shares of the reader's depth, and how far a block's worth reaches there.
 # Early layers still need the words around an answer; late ones have already absorbed them.
 _REACH_AT_DEPTH = {2 / 12: 10.0, 4 / 12: 8.0, 6 / 12: 6.0, 7 / 12: 4.0, 9 / 12: 1.5}
-# A tuned reader finds the answer sooner, and needs less around it.
-_TUNED_REACH_AT_DEPTH = {
-    layer / 12: reach for layer, reach in {1: 8, 2: 8, 3: 6, 4: 5, 6: 3, 8: 1.5, 10: 0}.items()
-}
+# A tuned reader finds the answer sooner, and needs less around it. The second number is how
+# strictly a head applies the threshold.
+_TUNED = {1: (4, 0.5), 2: (4, 1), 3: (4, 1.4), 4: (4, 1.5), 6: (3, 1.5), 8: (2, 1.6), 10: (0, 3)}
+_TUNED_AT_DEPTH = {layer / 12: pair for layer, pair in _TUNED.items()}
 
 
 class FitSettings(msgspec.Struct, frozen=True, kw_only=True):
@@ -41,8 +41,8 @@ class FitSettings(msgspec.Struct, frozen=True, kw_only=True):
             raise ValueError(f"thresholds must be above 0 and at most 1, not {self.thresholds}.")
 
     def heads_for(self, shape: Shape) -> HeadSettings:
-        reaches = _TUNED_REACH_AT_DEPTH if self.tune else _REACH_AT_DEPTH
-        usual = {round(share * shape.depth) for share in reaches} - {0, shape.depth}
+        places = [*(_TUNED_AT_DEPTH if self.tune else _REACH_AT_DEPTH)]
+        usual = {round(share * shape.depth) for share in places} - {0, shape.depth}
         layers = sorted(set(self.layers or usual))
         if not layers or layers[0] < 1 or layers[-1] >= shape.depth:
             raise ValueError(
@@ -50,12 +50,14 @@ class FitSettings(msgspec.Struct, frozen=True, kw_only=True):
                 f"{shape.depth - 1}, not {layers}."
             )
         shares = [layer / shape.depth for layer in layers]
+        nearest = [min(places, key=lambda place: abs(place - share)) for share in shares]
         if self.head == "attention":  # as published
-            size, reach, strictness = 32, [0.0] * len(layers), [1.0] * len(layers)
+            reach, strictness = [0.0] * len(layers), [1.0] * len(layers)
+        elif self.tune:
+            reach, strictness = ([float(_TUNED_AT_DEPTH[p][i]) for p in nearest] for i in (0, 1))
         else:  # an early drop does more harm than a late one
-            size, strictness = 8, [2 * share + 0.1 * self.tune for share in shares]
-            reach = [float(reaches[min(reaches, key=lambda at: abs(at - s))]) for s in shares]
-        size = self.block_size or size
+            reach, strictness = [_REACH_AT_DEPTH[p] for p in nearest], [2 * s for s in shares]
+        size = self.block_size or (32 if self.head == "attention" else 8)
         until = layers[-1] if self.tune and shares[-1] > 0.8 else None
         return HeadSettings(
             self.head,

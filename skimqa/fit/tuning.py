@@ -16,7 +16,7 @@ from skimqa.fit.teacher import Lesson
 
 RANK, BATCH, RATE, EPOCHS = 8, 16, 8e-4, 1
 # Each step draws a threshold from this range, so that one adapter serves all operating points.
-_THRESHOLDS = (0.015, 0.15)
+_THRESHOLDS = (0.006, 0.06)
 # The heads' losses reach the adapter, which learns to show early where the answer is.
 _HEAD_WEIGHT, _LEVEL_WEIGHT, _TEMPERATURE = 0.2, 0.3, 2.0
 
