@@ -37,7 +37,7 @@ def no_answer(data, model):
         "answerable": lambda r: r.answers,
         "unanswerable": lambda r: not r.answers,
     }
-    compare(model, "eval/squad2-dev", sample(data, "eval/squad2-dev", 500), parts, True)
+    compare(model, "eval/squad2-dev", sample(data, "eval/squad2-dev", 400), parts, True)
 
 
 def paragraphs(data, model):

@@ -82,7 +82,7 @@ def main(
             )
         print_table(name, rows)
 
-        few = records[:300]
+        few = records[:200]
         reader.jobs.text.forget()
         fast[peer].jobs.text.forget()
         alone = {
@@ -107,5 +107,5 @@ if __name__ == "__main__":
         "--sets", dest="names", nargs="+", default=["eval/squad-dev", "eval/reddit"]
     )
     parser.add_argument("--count", type=int, default=1000)
-    parser.add_argument("--slow-count", type=int, default=TURN, help="questions for the slow peers")
+    parser.add_argument("--slow-count", type=int, default=64, help="questions for the slow peers")
     main(**vars(parser.parse_args()))

@@ -24,12 +24,13 @@ from skimqa import DEFAULT_MODEL, Reader
 from skimqa.measure import RandomTowers, interleaved
 from skimqa.metrics import exact_match
 
+# Questions, and how many of them the stock model reads too: it takes up to 15 seconds for one.
 SETS = {
-    "eval/squad-open-20": 120,
-    "eval/squad-articles": 30,
-    "eval/covid-qa": 30,
-    "eval/nq-20": 100,
-    "eval/hotpot-dev": 120,
+    "eval/squad-open-20": (120, 120),
+    "eval/squad-articles": (60, 20),
+    "eval/covid-qa": (60, 20),
+    "eval/nq-20": (100, 100),
+    "eval/hotpot-dev": (120, 120),
 }
 TURN, PEER = 60, "peer, reading all"
 # Time in reading everything follows its FLOPs, so those systems take a share of every turn and are
@@ -103,13 +104,14 @@ def measure(reader, rivals, name, records, stock):
     print_table(f"{name}: {len(records)} questions, {saving:.1f}× fewer FLOPs", rows)
     print(f"Random windows for the same FLOPs: {chance}")
 
+    records = records[: len(stock)]
     top = [[(a.text, a.score) for a in r.answers] for r in warm.ask_many(records, top_k=5)]
     for label, answers in {"skimqa": top, "stock": stock}.items():
         print(
             f"{label}: top-5 recall {recall(records, answers):.1f}, "
             f"score calibration error {calibration_error(records, answers):.1f}"
         )
-    return texts(results), best
+    return records, own[: len(best)], best
 
 
 def main(data: Path, model: str, device: str, names: list[str]) -> None:
@@ -119,9 +121,11 @@ def main(data: Path, model: str, device: str, names: list[str]) -> None:
     peer = peers.Peer(reader, peers.yardstick_forward(reader.model, samples, device))
     rivals, pooled = Rivals(peer, samples, device), ([], [], [])
     for name in names:
-        records = sample(data, name, SETS[name])
-        own, stock = measure(reader, rivals, name, records, stock_answers(records, name, model))
-        for column, values in zip(pooled, (records, own, stock), strict=True):
+        records = sample(data, name, SETS[name][0])
+        stock = stock_answers(records[: SETS[name][1]], name, model)
+        for column, values in zip(
+            pooled, measure(reader, rivals, name, records, stock), strict=True
+        ):
             column += values
     print_table("Pooled", [{"Questions": len(pooled[0]), **f1_change(*pooled)}])
 

@@ -59,8 +59,9 @@ def f1_scores(records: list[Record], answers: list[str]) -> np.ndarray:
 
 
 def f1_change(records: list[Record], answers: list[str], stock: list[str]) -> dict[str, str]:
+    """`stock` may answer only the first questions, and then the change is over those."""
     own = f1_scores(records, answers)
-    change = paired_interval(own, f1_scores(records, stock))
+    change = paired_interval(own[: len(stock)], f1_scores(records[: len(stock)], stock))
     interval = f"{change.mean:+.2f} ({change.low:+.2f}, {change.high:+.2f})"
     return {"F1": f"{own.mean():.2f}", "Against stock fp32": interval}
 

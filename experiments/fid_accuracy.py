@@ -24,7 +24,7 @@ from skimqa.fit.workspace import Workspace
 from skimqa.measure.baselines import RandomTowers
 from skimqa.metrics import paired_interval, score_answers
 
-SETS = {"eval/nq-20": 200, "eval/squad-open-20": 200}
+SETS = {"eval/nq-20": 160, "eval/squad-open-20": 160}
 DEPTH, BUDGETS = 8, (2, 5, 10)  # budgets are in complete passages
 SCHEDULERS = {("top", k): TopK(k) for k in (1, *BUDGETS)} | {
     (name, k): scheduler
