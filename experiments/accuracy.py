@@ -51,7 +51,7 @@ def languages(data, model):
     whole, rows = Reader(reader.model, reader.tokenizer, skim=False), []
     unguarded = replace(reader.setting(), point=None)
     for language in ("de", "zh", "ar"):
-        records = sample(data, f"eval/xquad-{language}", 60)
+        records = sample(data, f"eval/xquad-{language}", 30)
         full = texts(whole.ask_many(records))
         for label, setting in {"default": reader.setting(), "always skimming": unguarded}.items():
             own = texts(list(reader.results(records, setting)))

@@ -59,5 +59,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--set", dest="name", default="eval/squad-open-20")
-    parser.add_argument("--count", type=int, default=60)
+    parser.add_argument("--count", type=int, default=50)
     main(**vars(parser.parse_args()))
