@@ -66,15 +66,18 @@ class _Linear:
         self.smoothing = torch.stack([centre, factor])
         bias = bias + weight @ centre
 
-        largest = 63 if onednn.runs_int8(63) and not onednn.runs_int8(127) else 127
-        smoothed = weight / factor
-        steps = _largest(smoothed, 1).clamp_(min=1e-20) / largest
+        smoothed, own = weight / factor, _suits_kernel(weight)
+        if kernels.sums_in_16_bits() if own else not onednn.runs_int8(127):
+            steps = kernels.largest_short_sums(smoothed) / 126  # rounding four weights can add 2
+        else:
+            steps = _largest(smoothed, 1) / 127
+        steps.clamp_(min=1e-20)
         codes = smoothed.div_(steps[:, None]).round_()
         self.columns = torch.stack([codes.sum(1) * steps, bias])
-        self.panels = store.add(codes.to(torch.int8), steps) if _suits_kernel(weight) else None
+        self.panels = store.add(codes.to(torch.int8), steps) if own else None
         if self.panels is not None:
             self.multiply: Step = partial(kernels.multiply, panels=self.panels)
-        elif onednn.runs_int8(largest):
+        elif onednn.runs_int8(63):
             self.multiply = onednn.int8_matmul(codes.to(torch.int8), steps)
         else:
             self.multiply = lambda x: F.linear(x.float(), codes) * steps
@@ -119,8 +122,7 @@ class _FusedLayer(Layer):
 
 
 def _suits_kernel(weight: torch.Tensor) -> bool:
-    # Asking oneDNN too lets ONEDNN_MAX_CPU_ISA stand in for an older CPU.
-    return kernels.can_multiply(*weight.shape) and onednn.runs_int8(127)
+    return kernels.can_multiply(*weight.shape)
 
 
 def _largest(x: torch.Tensor, dim: int) -> torch.Tensor:

@@ -44,11 +44,11 @@ def fastest_precision(device: torch.device, allow_int8: bool) -> str:
         return "bf16" if torch.cuda.get_device_capability(device)[0] >= 8 else "fp16"
     features = torch.cpu.get_capabilities()
     # Off x86, oneDNN might pass the check with reference code that is far slower than fp32.
-    if device.type != "cpu" or not features.get("avx2") or not onednn.runs_int8(127):
-        # Every CPU with native bf16 has VNNI too, and this check heeds ONEDNN_MAX_CPU_ISA.
+    if device.type != "cpu" or not features.get("avx2") or not onednn.runs_int8(63):
         return "fp32"
     if allow_int8:
         return "int8"
     # oneDNN also emulates bf16, more slowly than fp32.
     native = features.get("avx512_bf16") or features.get("amx_bf16")
-    return "bf16" if native and onednn.runs_float(torch.bfloat16) else "fp32"
+    allowed = onednn.runs_int8(127)  # not if ONEDNN_MAX_CPU_ISA holds it below VNNI
+    return "bf16" if native and allowed and onednn.runs_float(torch.bfloat16) else "fp32"

@@ -74,10 +74,14 @@ class Emitter:
         """A variable, which will live in a register."""
         return cgutils.alloca_once_value(self.builder, ir.VectorType(element, self.lanes)(None))
 
-    def add_products(self, sums: list[Any], step: Any, right: dict[int, Any], add: Any) -> None:
-        """One step of a matrix product: sums[r][c] gains first_argument[r, step] * right[c]."""
-        builder = self.builder
+    def add_products(self, sums: list[Any], steps: list[Any], right: Any, add: Any) -> None:
+        """Steps of a matrix product: sums[r][c] gains first_argument[r, step] * right(step)[c].
+
+        `add(builder, total, pairs)` takes a pair of factors for each step.
+        """
+        builder, rights = self.builder, [right(step) for step in steps]
         for row, totals in enumerate(sums):
-            left = self.spread(0, row, step)
+            lefts = [self.spread(0, row, step) for step in steps]
             for column, total in totals.items():
-                builder.store(add(builder, builder.load(total), left, right[column]), total)
+                pairs = [(left, own[column]) for left, own in zip(lefts, rights, strict=True)]
+                builder.store(add(builder, builder.load(total), pairs), total)

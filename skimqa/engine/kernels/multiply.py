@@ -1,4 +1,4 @@
-"""uint8 by int8 matrix products for CPUs with AVX-512 VNNI.
+"""uint8 by int8 matrix products for CPUs with AVX-512 VNNI, or with AVX2 and no VNNI.
 
 Skimming leaves few rows, so each weight comes from main memory to be used a few dozen times.
 A library waits for them. This kernel fetches the next panel of weights while it multiplies by the
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -18,16 +19,34 @@ from skimqa.engine.kernels.emitting import FLOAT, INT32, Emitter, call, prefetch
 from skimqa.engine.kernels.launch import CACHE_LINE, Kernel, floats, has_team, matrix
 from skimqa.engine.kernels.team import Member, claimed, join
 
-_PANEL = 64  # outputs
-_TILE_ROWS = 6  # with a panel, 24 of the 32 registers
-_BLOCK_ROWS = 192  # their codes stay in the L2 cache while the weights pass
-_FLOATS = ir.VectorType(FLOAT, 16)
+_VNNI = cpu_has("avx512vnni")
+# A tile's sums, _TILE_ROWS by _PANEL outputs, take 24 of 32 registers, or 8 of AVX2's 16.
+_LANES, _PANEL, _TILE_ROWS = (16, 64, 6) if _VNNI else (8, 16, 4)
+_QUADS = 1 if _VNNI else 2  # of inputs, in each turn of the inner loop
+_BLOCK_ROWS = 192 if _VNNI else 96  # their codes stay in the L2 cache while the weights pass
+_FLOATS, _SHORTS = ir.VectorType(FLOAT, _LANES), ir.VectorType(ir.IntType(16), 16)
 
 
 def can_multiply(outputs: int, inputs: int) -> bool:
-    """oneDNN is faster where it has AMX, or threads that this kernel would lack."""
-    suits = cpu_has("avx512vnni") and not cpu_has("amx-int8") and has_team()
-    return suits and outputs % _PANEL == 0 and inputs % 4 == 0
+    """oneDNN is left AMX and AVX-VNNI, and the platforms where this would have one thread."""
+    suits = not cpu_has("amx-int8") if _VNNI else cpu_has("avx2") and not cpu_has("avxvnni")
+    return suits and has_team() and outputs % _PANEL == 0 and inputs % (4 * _QUADS) == 0
+
+
+def sums_in_16_bits() -> bool:
+    """Whether the weights must pass `largest_short_sums`."""
+    return not _VNNI
+
+
+def largest_short_sums(weight: torch.Tensor) -> torch.Tensor:
+    """(outputs, inputs) to (outputs,). Products are exact while this is at most 128 for the codes.
+
+    Without VNNI, the products of inputs 0, 1, 4 and 5 of every eight are summed in 16 bits, and so
+    are the others. Weights of one sign decide how large such a sum can be.
+    """
+    groups = F.pad(weight, (0, -weight.shape[1] % 8)).unflatten(1, (-1, 2, 2, 2)).unbind(2)
+    parts = [x for pairs in groups for x in pairs.unbind(3)]
+    return (sum(x.abs() for x in parts) + abs(sum(parts))).flatten(1).amax(1) / 2
 
 
 class PanelStore:
@@ -39,7 +58,7 @@ class PanelStore:
     def add(self, codes: torch.Tensor, steps: torch.Tensor) -> torch.Tensor:
         """int8 codes (outputs, inputs) and their float32 steps (outputs,), in the order of use.
 
-        Returns int32 (panels, …): for each four inputs the codes of 64 outputs, then their steps.
+        Returns int32 (panels, …): for each four inputs the codes of a panel, then its steps.
         """
         quads = torch.cat([x.contiguous().view(torch.int32) for x in (codes, steps[:, None])], 1)
         if len(self.spare) < quads.numel():
@@ -91,11 +110,11 @@ def multiply_panels(me: Member, codes: Any, panels: Any, following: Any, out: An
 def _multiply_tile(
     _context: Any, codes: Any, panel: Any, out: Any, wanted: Any, height: Any, depth: Any, pace: Any
 ) -> Any:
-    """out[:height, :64] = codes[:height] @ panel, while wanted[:depth * pace] is prefetched."""
+    """out[:height, :_PANEL] = codes[:height] @ panel, while wanted[:depth * pace] is prefetched."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        code = Emitter(16, context, builder, signature, arguments)
-        (height, depth, pace), columns = arguments[4:], range(0, _PANEL, 16)
+        code = Emitter(_LANES, context, builder, signature, arguments)
+        (height, depth, pace), columns = arguments[4:], range(0, _PANEL, _LANES)
 
         def weights(row: Any) -> dict[int, Any]:
             first = builder.mul(row, row.type(_PANEL))
@@ -104,9 +123,11 @@ def _multiply_tile(
         for rows in range(1, _TILE_ROWS + 1):
             with builder.if_then(builder.icmp_signed("==", height, height.type(rows))):
                 sums = [{c: code.zeros(INT32) for c in columns} for _ in range(rows)]
-                with cgutils.for_range(builder, depth) as loop:
-                    prefetch(builder, code.address(3, builder.mul(loop.index, pace)), level=2)
-                    code.add_products(sums, loop.index, weights(loop.index), _add_quads)
+                bounds = depth.type(0), depth, depth.type(_QUADS)
+                with cgutils.for_range_slice(builder, *bounds) as (first, _):
+                    prefetch(builder, code.address(3, builder.mul(first, pace)), level=2)
+                    quads = [builder.add(first, first.type(extra)) for extra in range(_QUADS)]
+                    code.add_products(sums, quads, weights, _add_quads)
                 for c, steps in weights(depth).items():
                     for r in range(rows):
                         whole = builder.sitofp(builder.load(sums[r][c]), _FLOATS)
@@ -115,5 +136,12 @@ def _multiply_tile(
     return types.void(codes, panel, out, wanted, types.intp, types.intp, types.intp), emit
 
 
-def _add_quads(builder: Any, total: Any, codes: Any, weights: Any) -> Any:
-    return call(builder, "x86.avx512.vpdpbusd.512", total, codes, weights)
+def _add_quads(builder: Any, total: Any, pairs: list[tuple[Any, Any]]) -> Any:
+    """`pairs` are codes and weights, with four of them in each lane."""
+    if _VNNI:
+        return call(builder, "x86.avx512.vpdpbusd.512", total, *pairs[0])
+    as_bytes = [[builder.bitcast(x, ir.VectorType(ir.IntType(8), 32)) for x in p] for p in pairs]
+    shorts = [call(builder, "x86.avx2.pmadd.ub.sw", *pair, returns=_SHORTS) for pair in as_bytes]
+    # Widening takes a multiplier's turn, so doing it once for two quads gains a third.
+    wide = call(builder, "x86.avx2.pmadd.wd", builder.add(*shorts), _SHORTS(1), returns=total.type)
+    return builder.add(total, wide)

@@ -44,19 +44,23 @@ def multiply_tile(_context: Any, left: Any, right: Any, out: Any, depth: Any, pa
 def _emit_tile(code: Emitter, depth: Any, add: Any) -> None:
     builder, columns = code.builder, (0, LANES)
     sums = [{c: code.zeros(FLOAT) for c in columns} for _ in range(TILE_ROWS)]
+
+    def right(row: Any) -> dict[int, Any]:
+        return {c: code.load(1, row, c) for c in columns}
+
     with cgutils.for_range(builder, depth) as loop:
-        code.add_products(sums, loop.index, {c: code.load(1, loop.index, c) for c in columns}, add)
+        code.add_products(sums, [loop.index], right, add)
     for row, totals in enumerate(sums):
         for c, total in totals.items():
             code.store(builder.load(total), 2, row, c)
 
 
-def _add_product(builder: Any, total: Any, left: Any, right: Any) -> Any:
-    return float_call(builder, "fmuladd", left, right, total)
+def _add_product(builder: Any, total: Any, factors: Any) -> Any:
+    return float_call(builder, "fmuladd", *factors[0], total)
 
 
-def _add_pairs(builder: Any, total: Any, left: Any, right: Any) -> Any:
-    pairs = builder.bitcast(left, _INTEGERS), builder.bitcast(right, _INTEGERS)
+def _add_pairs(builder: Any, total: Any, factors: Any) -> Any:
+    pairs = [builder.bitcast(x, _INTEGERS) for x in factors[0]]
     return call(builder, "x86.avx512bf16.dpbf16ps.512", total, *pairs)
 
 
