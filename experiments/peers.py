@@ -139,7 +139,9 @@ def openvino_int8_forward(model: torch.nn.Module, samples: Sequence) -> Forward:
     path = _cached(model, "int8.xml")
     if not path.exists():
         example = tuple(map(torch.from_numpy, batch_of(samples[:2]).values()))
-        converted = openvino.convert_model(Logits(model), example_input=example)
+        free = [dict.fromkeys((0, 1), torch.export.Dim.DYNAMIC)] * len(INPUTS)
+        exported = torch.export.export(Logits(model), example, dynamic_shapes=free)
+        converted = openvino.convert_model(exported)
         inputs = [list(batch_of([w]).values()) for w in samples]
         quantised = nncf.quantize(
             converted,

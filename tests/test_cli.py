@@ -1,6 +1,7 @@
 import gzip
 import io
 import json
+import re
 import subprocess
 import sys
 
@@ -166,6 +167,6 @@ def test_help_does_not_load_torch():
 def test_index_is_quiet_and_does_not_load_torch(tmp_path):
     command = [sys.executable, "-X", "importtime", "-m", "skimqa", "index", "-", "--out", tmp_path]
     done = subprocess.run(command, input="grey slate", capture_output=True, text=True, check=True)
-    said = [line for line in done.stderr.splitlines() if not line.startswith("import time:")]
+    said = re.sub(r"import time:.*\n", "", done.stderr).splitlines()
     assert said == [f"skimqa: indexed 1 passage; use it with --index {tmp_path}"]
     assert not done.stdout and " torch" not in done.stderr

@@ -89,7 +89,9 @@ def test_an_interrupted_fit_resumes_to_the_same_skimmer(saved, tmp_path, monkeyp
     assert not list((tmp_path / "cut").glob(".*"))
 
 
-def test_every_family_can_be_fitted(family, tmp_path):
+def test_every_family_can_be_fitted(family, tmp_path, monkeypatch):
+    # A random model's spans all but tie, so rounding alone could end the ladder.
+    monkeypatch.setattr("skimqa.fit.calibration._USELESS_LOSS", 100)
     tiny.model(family).save_pretrained(tmp_path)
     tiny.tokenizer(family).save_pretrained(tmp_path)
     fit(tmp_path, ITEMS[:30], tmp_path, FitSettings(epochs=1, thresholds=(1.0,)))

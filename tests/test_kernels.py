@@ -29,23 +29,27 @@ def plain(product):
     return raw[: len(rows)] * rows[:, :1] + rows[:, 1:] * columns[0] + columns[1]
 
 
-needs_vnni = pytest.mark.skipif(not kernels.can_multiply(64, 64), reason="needs AVX-512 VNNI")
+needs_own_product = pytest.mark.skipif(not kernels.can_multiply(64, 64), reason="left to oneDNN")
 
 
-@needs_vnni
+@needs_own_product
 @pytest.mark.parametrize("rows", [1, 2, 3, 4, 5, 6, 7, 25, 193, 400])
 def test_int8_products_are_exact(rows, threads):
     torch.manual_seed(rows)
     store = kernels.PanelStore()
-    for outputs, inputs in [(64, 4), (192, 100), (128, 4096)]:
+    for outputs, inputs in [(64, 8), (192, 104), (128, 4096)]:
         x = torch.randint(256, (rows, inputs), dtype=torch.uint8)
         codes = torch.randint(-127, 128, (outputs, inputs), dtype=torch.int8)
         x[0], codes[0], codes[1], steps = 255, 127, -127, torch.rand(outputs)
+        if kernels.sums_in_16_bits():  # the first two rows then reach the limit exactly
+            room = 128 / kernels.largest_short_sums(codes.double())
+            codes = (codes * room[:, None].clamp(max=1) * 1.000001).to(torch.int8)
+            assert codes[0, 0] == 32
         found = kernels.multiply(x, store.add(codes, steps))
         assert torch.equal(found, (x.double() @ codes.double().T).float() * steps)
 
 
-@needs_vnni
+@needs_own_product
 @pytest.mark.parametrize(("heads", "inner"), [(2, 512), (4, 64)])
 def test_the_fused_layer_is_its_steps_and_near_fp32(heads, inner, threads):
     model = tiny.model(

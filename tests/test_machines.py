@@ -39,7 +39,7 @@ def printed_by(code, **settings):
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="it imitates an older x86")
-def test_without_avx512_auto_is_fp32_and_int8_does_not_saturate():
+def test_without_vnni_onednns_int8_does_not_saturate():
     code = """
 reader = reader_of("bert", **FUSABLE)
 print(reader.precision, kernels.can_multiply(64, 64))

@@ -26,6 +26,13 @@ for command, status in {commands!r}:
 """
 
 
+def assert_same_lines(one, two):
+    """But for a score's last digits, which torch's float products do not always repeat."""
+    for first, second in zip(read_lines(one), read_lines(two), strict=True):
+        assert first.pop("score", 0) == pytest.approx(second.pop("score", 0), abs=1e-5)
+        assert first == second
+
+
 def test_two_processes_give_what_one_gives(cli, saved, tmp_path, monkeypatch):
     monkeypatch.setattr(log, "CHUNK_QUESTIONS", 4)
     items = [item | {"answers": item["context"].split()[:9]} for item in tiny.items(11, seed=6)]
@@ -49,7 +56,7 @@ def test_two_processes_give_what_one_gives(cli, saved, tmp_path, monkeypatch):
 
     cli("predict", "in.jsonl", "--out", "one.jsonl", *FAST)
     assert (predicted["resumed"], predicted["questions"], single["questions"]) == (4, 11, 1)
-    assert list(read_lines(tmp_path / "two.jsonl")) == list(read_lines(tmp_path / "one.jsonl"))
+    assert_same_lines(tmp_path / "one.jsonl", tmp_path / "two.jsonl")
 
     alone = json.loads(cli("eval", "in.jsonl", "--json", "--against-full", *FAST))
     assert evaluated["environment"]["processes"] == 2
@@ -59,5 +66,4 @@ def test_two_processes_give_what_one_gives(cli, saved, tmp_path, monkeypatch):
     monkeypatch.setattr("skimqa.sweep.plots.save_plots", lambda *_: None)
     cli(*sweep, "one", *FAST)
     assert swept["results"][0]["environment"]["processes"] == 2
-    one, two = (read_lines(tmp_path / out / "predictions/model.jsonl") for out in ("one", "two"))
-    assert list(one) == list(two)
+    assert_same_lines(*(tmp_path / out / "predictions/model.jsonl" for out in ("one", "two")))

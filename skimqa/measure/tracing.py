@@ -1,9 +1,9 @@
 """Counts the matrix products of any Python function with fvcore, which traces what torch runs."""
 
-import warnings
 from collections.abc import Callable, Iterable
 from math import prod
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import nn
@@ -11,7 +11,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 try:
-    with warnings.catch_warnings(action="ignore"):  # it uses deprecated parts of torch.jit
+    # On import it scripts two losses that are of no use here, and torch no longer has `script`.
+    with patch.object(torch.jit, "script", lambda function: function, create=True):
         from fvcore.nn import FlopCountAnalysis
         from fvcore.nn.jit_handles import get_shape
 except ImportError as error:
