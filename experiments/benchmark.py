@@ -13,6 +13,7 @@ import torch
 from common import f1_change, one_at_a_time, print_table, sample, stock_answers, texts
 
 from skimqa import DEFAULT_MODEL, Reader, skimming
+from skimqa.engine.precision import fastest_precision
 from skimqa.measure import RandomBlocks, interleaved
 
 TURN = 128
@@ -26,16 +27,15 @@ def hooked(reader, forward):
     return forward._replace(run=run)
 
 
-def other_forwards(reader, samples, device):
+def plain_forwards(reader, device):
     plain = partial(peers.transformers_forward, reader.model, device=device)
-    if device == "cuda":
-        return {"transformers bf16, compiled": plain(torch.bfloat16, compiled=True)}
-    return {
-        "ONNX Runtime int8": peers.onnx_int8_forward(reader.model, samples),
-        "transformers bf16": plain(torch.bfloat16),
+    forwards = {
         "transformers fp32": plain(torch.float32),
         "transformers fp32, hooks": hooked(reader, plain(torch.float32)),
     }
+    if device == "cpu" and fastest_precision(reader.device, allow_int8=False) == "bf16":
+        forwards["transformers bf16"] = plain(torch.bfloat16)
+    return forwards if device == "cpu" else {}
 
 
 def main(
@@ -44,20 +44,18 @@ def main(
     reader = Reader.from_pretrained(model, device=device)
     wrap = partial(Reader, reader.model, reader.tokenizer, device=device)
     print(reader, f"on {torch.get_num_threads()} threads")
-    samples, peer = peers.calibration_windows(reader, data), peers.YARDSTICKS[device]
-    fast = {
-        "skimqa": reader.ask_many,
-        peer: peers.Peer(reader, peers.yardstick_forward(reader.model, samples, device)),
-    }
-    forwards = other_forwards(reader, samples, device)
+    forwards = peers.fastest_first(reader.model, peers.calibration_windows(reader, data), device)
+    forwards |= plain_forwards(reader, device)
     slow = {name: peers.Peer(reader, forward) for name, forward in forwards.items()}
+    peer = next(iter(slow))
+    fast = {"skimqa": reader.ask_many, peer: slow.pop(peer)}
     slow["skimqa, no skimming"] = wrap(skim=False).ask_many
     warm_up = sample(data, "fit/new-wiki", TURN)
     skimmed = [w for job, _ in reader.finished(warm_up, reader.setting()) for w in job.windows]
     random_blocks = RandomBlocks(skimmed, like=reader.setting().policy)
     slow["random dropping"] = wrap(skim=random_blocks).ask_many
     interleaved(fast, warm_up, TURN)
-    interleaved(slow, warm_up[: 4 * peers.BATCHES[device]], TURN)
+    interleaved(slow, warm_up[: 2 * peers.BATCHES[device]], TURN)
 
     for name in names:
         records = sample(data, name, count)
@@ -82,7 +80,7 @@ def main(
             )
         print_table(name, rows)
 
-        few = records[:200]
+        few = records[:100]
         reader.jobs.text.forget()
         fast[peer].jobs.text.forget()
         alone = {
@@ -102,7 +100,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--model", default=DEFAULT_MODEL)
-    parser.add_argument("--device", default="cpu", choices=peers.YARDSTICKS)
+    parser.add_argument("--device", default="cpu", choices=peers.BATCHES)
     parser.add_argument(
         "--sets", dest="names", nargs="+", default=["eval/squad-dev", "eval/reddit"]
     )

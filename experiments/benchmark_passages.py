@@ -30,7 +30,7 @@ SETS = {
     "eval/squad-articles": (60, 20),
     "eval/covid-qa": (60, 20),
     "eval/nq-20": (100, 100),
-    "eval/hotpot-dev": (120, 120),
+    "eval/hotpot-dev": (100, 100),
 }
 TURN, PEER = 60, "peer, reading all"
 # Time in reading everything follows its FLOPs, so those systems take a share of every turn and are
@@ -116,9 +116,10 @@ def measure(reader, rivals, name, records, stock):
 
 def main(data: Path, model: str, device: str, names: list[str]) -> None:
     reader = Reader.from_pretrained(model, device=device)
-    print(reader, f"beside {peers.YARDSTICKS[device]}")
     samples = peers.calibration_windows(reader, data)
-    peer = peers.Peer(reader, peers.yardstick_forward(reader.model, samples, device))
+    engine, forward = next(iter(peers.fastest_first(reader.model, samples, device).items()))
+    print(reader, f"beside {engine}")
+    peer = peers.Peer(reader, forward)
     rivals, pooled = Rivals(peer, samples, device), ([], [], [])
     for name in names:
         records = sample(data, name, SETS[name][0])
@@ -134,6 +135,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--model", default=DEFAULT_MODEL)
-    parser.add_argument("--device", default="cpu", choices=peers.YARDSTICKS)
+    parser.add_argument("--device", default="cpu", choices=peers.BATCHES)
     parser.add_argument("--sets", dest="names", nargs="+", default=list(SETS), choices=SETS)
     main(**vars(parser.parse_args()))

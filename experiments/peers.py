@@ -7,6 +7,7 @@ full, in length-sorted batches: of four on a CPU, where that is fastest.
 import copy
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from common import RUNS, sample
 
 from skimqa import Reader
 from skimqa.data import Record
+from skimqa.measure import interleaved
 from skimqa.reader.jobs import JobMaker
 from skimqa.reader.spans import best_answers
 
@@ -23,7 +25,6 @@ from skimqa.reader.spans import best_answers
 os.environ.update(CI="true", NNCF_CI="1")
 
 BATCHES, CALIBRATION_SAMPLES = {"cpu": 4, "cuda": 64}, 96
-YARDSTICKS = {"cpu": "OpenVINO int8", "cuda": "transformers bf16"}
 INPUTS = ["input_ids", "attention_mask", "token_type_ids"]
 
 
@@ -54,13 +55,14 @@ def batch_of(windows: Sequence) -> dict[str, np.ndarray]:
     return dict(zip(INPUTS, arrays, strict=True))
 
 
-def run_sorted(forward: Forward, windows: Sequence) -> None:
+def run_sorted(forward: Forward, windows: Sequence) -> Sequence:
     """Sets each window's `output`."""
     ordered = sorted(windows, key=lambda window: len(window.ids))
     for first in range(0, len(ordered), forward.batch):
         group = ordered[first : first + forward.batch]
         for window, logits in zip(group, forward.run(batch_of(group)), strict=True):
             window.output = torch.tensor(logits[: len(window.ids)])
+    return windows
 
 
 class Peer:
@@ -81,11 +83,17 @@ def calibration_windows(reader: Reader, data: Path) -> list:
     return [reader.jobs.windows(job)[0] for job in reader.jobs.each(records)]
 
 
-def yardstick_forward(model: torch.nn.Module, samples: Sequence, device: str) -> Forward:
-    """The engine that speeds are given against; see YARDSTICKS."""
+def fastest_first(model: torch.nn.Module, samples: Sequence, device: str) -> dict[str, Forward]:
+    """Speeds are given against the first. Which engine that is depends on the processor."""
     if device == "cuda":
-        return transformers_forward(model, torch.bfloat16, device)
-    return openvino_int8_forward(model, samples)
+        plain = partial(transformers_forward, model, torch.bfloat16, device)
+        forwards = {"transformers bf16": plain(), "transformers bf16, compiled": plain(True)}
+    else:
+        forwards = {name: make(model, samples) for name, make in INT8_ENGINES.items()}
+    trials = {name: partial(run_sorted, forward) for name, forward in forwards.items()}
+    turn = 2 * BATCHES[device]
+    timed = interleaved(trials, list(samples[:turn]) * 4, turn)
+    return dict(sorted(forwards.items(), key=lambda own: min(timed[own[0]].turns)))
 
 
 def transformers_forward(
@@ -153,6 +161,9 @@ def openvino_int8_forward(model: torch.nn.Module, samples: Sequence) -> Forward:
     settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": torch.get_num_threads()}
     request = openvino.compile_model(path, "CPU", settings).create_infer_request()
     return Forward(lambda inputs: request.infer(list(inputs.values()), share_outputs=True)[0])
+
+
+INT8_ENGINES = {"OpenVINO int8": openvino_int8_forward, "ONNX Runtime int8": onnx_int8_forward}
 
 
 def _cached(model: torch.nn.Module, name: str) -> Path:

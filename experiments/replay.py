@@ -34,8 +34,8 @@ from skimqa.measure import interleaved
 from skimqa.reader.fingerprint import fingerprint
 from skimqa.reader.reading import Reading
 
-SETS = ["eval/squad-dev:1024", "eval/squad-open-20:120", "eval/squad-articles:60"]
-PEER, PASSES, SINGLE_QUESTIONS = peers.YARDSTICKS["cuda"], 7, 40
+SETS = ["eval/squad-dev:512", "eval/squad-open-20:60", "eval/squad-articles:40"]
+PEER, PASSES, SINGLE_QUESTIONS = "transformers bf16", 5, 20
 
 
 def key(window) -> str:
@@ -109,13 +109,14 @@ def replaying(windows: dict):
     return deciding(on_keep, on_judge, lambda window, _: windows[key(window)]["verdict"])
 
 
-def random_reader(folder: Path, device: str) -> Reader:
+def always_skimming(folder: Path, device: str) -> Reader:
     config = transformers.AutoConfig.from_pretrained(folder)
     model = transformers.AutoModelForQuestionAnswering.from_config(config).eval()
     skimmer, own = Skimmer.from_pretrained(folder), fingerprint(Encoder(model))
     skimmer.description = msgspec.structs.replace(skimmer.description, fingerprint=own)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    return Reader(model, tokenizer, skim=skimmer, device=device)
+    with patch("skimqa.reader.dial.break_even_flops", lambda _: 0):
+        return Reader(model, tokenizer, skim=skimmer, device=device)
 
 
 def afresh(owner, ask):
@@ -128,8 +129,8 @@ def afresh(owner, ask):
 
 def systems(reader: Reader) -> tuple[dict, dict]:
     """For all questions in one call, and for one at a time."""
-    whole = Reader(reader.model, reader.tokenizer, skim=False, device=reader.device)
-    readers, many, single = {"skimqa": reader, "skimqa, no skimming": whole}, {}, {}
+    default = Reader(reader.model, reader.tokenizer, skim=reader.skimmer, device=reader.device)
+    readers, many, single = {"skimqa": default, "skimqa, always skimming": reader}, {}, {}
     for name, own in readers.items():
         many[name] = afresh(own, own.ask_many)
         single[name] = afresh(own, partial(one_at_a_time, own))
@@ -149,7 +150,7 @@ def timings(rivals: dict, records: list) -> dict[str, str]:
 
 
 def measure(folder: Path, sets: list[str]) -> None:
-    reader, rows = random_reader(folder, "cuda"), []
+    reader, rows = always_skimming(folder, "cuda"), []
     many, single = systems(reader)
     for name in (Path(own.split(":")[0]).name for own in sets):
         tape = json.loads((folder / f"{name}.tape").read_text())

@@ -37,7 +37,7 @@ class Rivals:
         self.cutter = WindowCutter(self.text.backend, 512, 512, 0)
         questions = [peer.jobs.text.backend.decode(w.ids[: w.context.start]) for w in samples]
         pairs = self._pairs(questions, [window.text for window in samples])
-        self.rank = peers.yardstick_forward(ranker.model, pairs, device)
+        self.rank = next(iter(peers.fastest_first(ranker.model, pairs, device).values()))
 
     def matching(self, records: list, f1: float) -> dict:
         """Of each rival, the cheapest setting that reaches `f1`, or else its most accurate."""

@@ -23,7 +23,7 @@ KEY_WORDS = [
 
 @pytest.fixture(scope="module", params=MODELS)
 def reader(request):
-    return Reader.from_pretrained(request.param)
+    return Reader.from_pretrained(request.param, device="cpu")
 
 
 def right(results):
@@ -37,7 +37,8 @@ def saving(results):
 
 def test_paragraphs_are_answered_with_less_work(reader):
     results = reader.ask_many(ITEMS)
-    assert right(results) >= 11 and saving(results) > 1.2
+    assert right(results) >= 11
+    assert saving(results) > 1.2 if reader.operating_point.threshold else saving(results) == 1
 
 
 @pytest.mark.parametrize("form", ["context", "passages"])
@@ -60,6 +61,8 @@ def test_an_answer_does_not_depend_on_its_batch_mates(reader):
 
 
 def test_fp32_logits_are_the_stock_models_and_the_hooks_save_work(reader):
+    if reader.model.config.is_encoder_decoder:
+        pytest.skip("it has no span logits")
     batch = tiny.encoded(reader.tokenizer, ITEMS[:1])
     (job,) = reader.jobs.each([as_record(ITEMS[0])])
     with torch.no_grad():

@@ -1,5 +1,7 @@
 """The GPU path. Without a GPU it runs on the CPU, with a stand-in for flash attention."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import tiny
@@ -9,8 +11,9 @@ from test_engine import ITEMS, error_of, read, reader_of
 
 from skimqa import Reader
 from skimqa.blockskim import BlockSkim
-from skimqa.engine import Pack, PackedRunner, cuda, packed
+from skimqa.engine import Pack, PackedRunner, Tower, cuda, packed
 from skimqa.engine.precision import DTYPES
+from skimqa.reader import dial
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a GPU")
 
@@ -21,7 +24,8 @@ def slow_flash(queries, keys, values, bounds, key_bounds, longest, longest_keys)
     lengths = bounds.diff().tolist()
     assert bounds.dtype == torch.int32 and key_bounds is bounds and queries.stride(2) == 1
     assert longest == longest_keys == max(lengths)
-    each = zip(*(x.transpose(0, 1).split(lengths, 1) for x in (queries, keys, values)), strict=True)
+    used = (x[: bounds[-1]].transpose(0, 1) for x in (queries, keys, values))
+    each = zip(*(x.split(lengths, 1) for x in used), strict=True)
     return torch.cat([F.scaled_dot_product_attention(*own) for own in each], 1).transpose(0, 1)
 
 
@@ -60,9 +64,9 @@ def test_half_precision_pads_nothing(device, monkeypatch):
 
 
 def test_flash_attention_that_mixes_towers_is_not_used(monkeypatch):
-    def careless(queries, keys, values, *_):
-        whole = torch.tensor([0, len(keys)], dtype=torch.int32)
-        return slow_flash(queries, keys, values, whole, whole, len(keys), len(keys))
+    def careless(queries, keys, values, bounds, *_):
+        whole = bounds[[0, -1]]
+        return slow_flash(queries, keys, values, whole, whole, whole[1], whole[1])
 
     monkeypatch.setattr("torch.nn.attention.varlen.varlen_attn", careless)
     assert not cuda.runs_flash.__wrapped__(torch.device("cpu"), torch.float16, 8)
@@ -98,7 +102,47 @@ def test_a_layer_and_compaction_do_not_wait_for_the_gpu(precision):
 
 
 @needs_gpu
-def test_a_reader_answers_as_on_the_cpu(saved):
+@pytest.mark.parametrize("lengths", [[1], [256], [3] * 40, [100, 512, 7], [300] * 20, [513, 2]])
+def test_a_graph_computes_the_plain_layer_whatever_its_spare_rows_hold(lengths):
+    runner = PackedRunner(reader_of("bert").encoder, "fp16", torch.device("cuda"))
+    layer, hidden = runner.layers[0], torch.randn(sum(lengths), 32, device="cuda")
+    for own in (lengths, lengths[::-1]):
+        towers = [Tower(np.zeros(n, int), np.zeros(n, int), range(n)) for n in own]
+        graphed, plain = Pack(towers, hidden), Pack(towers, hidden)
+        layer.stage.hidden.fill_(torch.nan)
+        layer(graphed, with_attention=False)
+        layer(plain, with_attention=True)
+        torch.testing.assert_close(graphed.hidden, plain.hidden, atol=0.01, rtol=0)
+
+
+@needs_gpu
+def test_threads_share_a_reader_while_it_captures_graphs():
+    model = tiny.model()
+    first, second = (Reader(model, tiny.tokenizer(), skim=False, device="cuda") for _ in range(2))
+    batches = [tiny.items(count) for count in (1, 3, 9, 20)] * 4
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(first.ask_many, batches)) == list(map(second.ask_many, batches))
+
+
+def test_a_question_too_small_to_gain_is_read_in_full(saved, monkeypatch):
+    def reader(**options):
+        return Reader.from_pretrained(
+            saved / "model", max_loss=100, precision="fp32", device="cpu", **options
+        )
+
+    small, large = (
+        {"question": "Who cut the road?", "passages": tiny.PARAGRAPHS[:n]} for n in (2, 6)
+    )
+    skimmed = reader(skim=saved / "skimmer").ask_many([small, large])
+    monkeypatch.setattr(dial, "break_even_flops", lambda _: skimmed[0].cost.full_flops + 1)
+    expected = [reader(skim=False).ask(**small), skimmed[1]]
+    assert reader(skim=saved / "skimmer").ask_many([small, large]) == expected
+    assert expected[0].cost.saving == 1 < skimmed[0].cost.saving
+
+
+@needs_gpu
+def test_a_reader_answers_as_on_the_cpu(saved, monkeypatch):
+    monkeypatch.setattr(dial, "break_even_flops", lambda _: 0)
     items = [*ITEMS, {"question": "Who cut the road?", "passages": tiny.PARAGRAPHS}]
     options = {"skim": saved / "skimmer", "max_loss": 100, "precision": "fp32"}
     here, there = (

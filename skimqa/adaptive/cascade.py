@@ -53,7 +53,8 @@ class Cascade(Scheduler):
             state = (skyline.prior, skyline.evidence, skyline.span, skyline.null)
             features = belief_features(*(column[changed] for column in state))
             beliefs[changed] = (features * weights[heights[changed]]).sum(1)
-            best = beliefs[changed].max(initial=best, where=heights[changed] == skyline.depth)
+            complete = heights[changed] == skyline.depth
+            best = float(beliefs[changed].max(initial=best, where=complete))
             priorities = beliefs + cheapness[heights]
             skyline.open &= priorities > best - margin  # `best` only rises, so this is for good
             waiting = np.flatnonzero(skyline.open & (heights > 0))

@@ -4,7 +4,6 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from skimqa.engine import Pack
 from skimqa.engine.towers import Floats, Mask
@@ -31,7 +30,7 @@ class Blocks:
         """(towers, blocks) True for those that still hold tokens."""
         return self.sums(np.ones(len(self.pack.positions), np.float32)) > 0
 
-    def sums(self, values: NDArray[np.generic]) -> Floats:
+    def sums(self, values: Floats | Mask) -> Floats:
         """(tokens,) to (towers, blocks)."""
         sums = np.bincount(self.cells, values[self.rows], self.shape[0] * self.shape[1])
         return sums.reshape(self.shape).astype(np.float32)

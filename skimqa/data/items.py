@@ -1,14 +1,13 @@
 """What question files and passage files share: the choice of format, and errors that say where."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 from skimqa.data.jsonfile import JSON_SUFFIXES, json_values
 from skimqa.data.layouts import ID_KEYS, with_plain_keys
 from skimqa.data.tables import SHEET_SUFFIXES, parquet_rows, sheet_rows
 from skimqa.data.textfile import naming, suffix_of
 
-Item = TypeVar("Item")
 Placed = Iterator[tuple[str, Any]]
 
 DATA_SUFFIXES = (*JSON_SUFFIXES, *SHEET_SUFFIXES, ".parquet")
@@ -30,7 +29,7 @@ def numbered(rows: Iterable[object]) -> Placed:
     return ((f"row {number}", row) for number, row in enumerate(rows, 1))
 
 
-def converted(
+def converted[Item](
     name: str, items: Placed, convert: Callable[[Any, str], Item], plural: str
 ) -> Iterator[Item]:
     """Yield `convert(item, its number)` for each item."""

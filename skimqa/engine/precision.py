@@ -1,4 +1,4 @@
-"""Which precisions a device runs well."""
+"""What a device runs well."""
 
 import torch
 
@@ -10,6 +10,8 @@ DTYPES = {
     "fp16": torch.float16,
     "int8": torch.float32,  # between the matrix products
 }
+# For each multiprocessor, measured on Hopper. Other cards' tensor cores are smaller.
+_BREAK_EVEN_FLOPS = 1.5e11
 
 
 def resolve_device(device: str | torch.device | None) -> torch.device:
@@ -37,6 +39,15 @@ def check_precision(precision: str, device: torch.device) -> None:
         raise ValueError(
             f"precision must be one of {', '.join(allowed)} on {device.type}, not {precision!r}."
         )
+
+
+def break_even_flops(device: torch.device) -> float:
+    """A GPU reads up to this much in the time that the host takes to decide what to skip."""
+    if device.type != "cuda":
+        return 0
+    card = torch.cuda.get_device_properties(device)
+    per_multiprocessor = _BREAK_EVEN_FLOPS * (1 if card.major in (9, 10) else 0.25)
+    return float(card.multi_processor_count * per_multiprocessor)
 
 
 def fastest_precision(device: torch.device, allow_int8: bool) -> str:

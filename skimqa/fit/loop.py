@@ -12,7 +12,7 @@ import torch
 from accelerate.utils import broadcast
 from torch import nn
 
-from skimqa.fit.workspace import Item, Workspace
+from skimqa.fit.workspace import Workspace
 from skimqa.reader.skimmer import write_atomically
 
 CHECKPOINT_SECONDS = 60
@@ -27,7 +27,7 @@ class Schedule:
     seed: int
 
 
-def train(
+def train[Item](
     name: str,
     module: nn.Module,
     items: Sequence[Item],

@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import safetensors.torch
@@ -16,9 +16,6 @@ from tqdm.auto import tqdm
 
 from skimqa.engine.precision import resolve_device
 from skimqa.reader.skimmer import write_atomically
-
-Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
 
 
 def launched(device: str | None) -> tuple[Accelerator, torch.device]:
@@ -40,7 +37,7 @@ class Workspace:
     def progress(self, name: str, total: int, unit: str) -> "tqdm[Any]":
         return tqdm(desc=name, total=total, unit=unit, disable=self.quiet, mininterval=1)
 
-    def mine(self, items: Sequence[Item]) -> Sequence[Item]:
+    def mine[Item](self, items: Sequence[Item]) -> Sequence[Item]:
         """This process's share."""
         return items[self.accelerator.process_index :: self.accelerator.num_processes]
 
@@ -58,7 +55,7 @@ class Workspace:
         yield not finished
         write_atomically(path, safetensors.torch.save(module.state_dict()))
 
-    def map(
+    def map[Item, Outcome](
         self,
         name: str,
         items: Sequence[Item],

@@ -5,15 +5,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 from accelerate import PartialState
 from accelerate.utils import gather_object
 
 from skimqa.engine.precision import resolve_device
-
-Task = TypeVar("Task")
-Outcome = TypeVar("Outcome")
 
 
 @dataclass(frozen=True)
@@ -36,7 +33,7 @@ class Team:
         """The leader alone writes and prints."""
         return self.index == 0
 
-    def each(self, work: Callable[[], Outcome]) -> list[Outcome]:
+    def each[Outcome](self, work: Callable[[], Outcome]) -> list[Outcome]:
         """Every process's outcome. Bad input in one is raised in all, so that none waits."""
         if self.size == 1:
             return [work()]
@@ -50,12 +47,12 @@ class Team:
                 raise outcome
         return outcomes
 
-    def lead(self, work: Callable[[], Outcome]) -> Outcome:
+    def lead[Outcome](self, work: Callable[[], Outcome]) -> Outcome:
         """The leader works, and all get its outcome."""
         outcome: Any = self.each(lambda: work() if self.leads else None)[0]
         return outcome  # type: ignore[no-any-return]
 
-    def map(
+    def map[Task, Outcome](
         self, work: Callable[[Task], Outcome], tasks: Iterable[Task]
     ) -> Iterator[tuple[Task, Outcome]]:
         """Each task with its outcome, in order. One task a process is held at a time."""

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import psutil  # type: ignore[import-untyped, unused-ignore]
@@ -14,8 +14,7 @@ from tqdm.auto import tqdm
 
 from skimqa.engine.checks import check_count
 
-Item = TypeVar("Item")
-Systems = Mapping[str, Callable[[Sequence[Item]], Sequence[Any]]]
+type Systems[Item] = Mapping[str, Callable[[Sequence[Item]], Sequence[Any]]]
 
 _CPU = torch.device("cpu")
 _SAMPLE_SECONDS = 0.002
@@ -41,7 +40,7 @@ class Timing:
     latencies: list[float]  # seconds for each question on its own
 
 
-def clocked(work: Callable[[], Item], device: torch.device = _CPU) -> tuple[Item, float]:
+def clocked[Item](work: Callable[[], Item], device: torch.device = _CPU) -> tuple[Item, float]:
     """What `work` returns, and its seconds: by CUDA events on a GPU, else by the wall clock."""
     if device.type != "cuda":
         began = time.perf_counter()
@@ -64,7 +63,7 @@ def peak_memory(work: Callable[[], object], device: torch.device = _CPU) -> int:
     process, finished = psutil.Process(), threading.Event()
     peak: int = process.memory_info().rss
 
-    def watch() -> None:  # the system's own high-water mark cannot be reset between systems
+    def watch[Item]() -> None:  # the system's own high-water mark cannot be reset between systems
         nonlocal peak
         while not finished.wait(_SAMPLE_SECONDS):
             peak = max(peak, process.memory_info().rss)
@@ -79,7 +78,7 @@ def peak_memory(work: Callable[[], object], device: torch.device = _CPU) -> int:
     return peak
 
 
-def interleaved(
+def interleaved[Item](
     systems: Systems[Item],
     items: Sequence[Item],
     turn: int,
@@ -99,7 +98,7 @@ def interleaved(
     return timed
 
 
-def time_systems(
+def time_systems[Item](
     systems: Systems[Item],
     items: Sequence[Item],
     repeats: int = 3,

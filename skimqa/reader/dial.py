@@ -10,7 +10,7 @@ import torch
 from skimqa.adaptive import Cascade, Scheduler
 from skimqa.engine import Encoder, Policy
 from skimqa.engine.adapter import Adapter
-from skimqa.engine.precision import check_precision, fastest_precision
+from skimqa.engine.precision import break_even_flops, check_precision, fastest_precision
 from skimqa.reader.familiarity import Familiarity
 from skimqa.reader.jobs import Job
 from skimqa.reader.loading import matching_skimmer, own_skimmer
@@ -28,6 +28,7 @@ class Setting:
     scheduler: Scheduler | None = None
     multi_passage: MultiPassage | None = None
     point: OperatingPoint | None = None
+    least_flops: float = 0  # a question that takes fewer is read in full, which is faster
 
 
 class Dial:
@@ -81,15 +82,21 @@ class Dial:
         """The jobs in groups. A calibrated setting reads more where its figures do not hold."""
         if not setting.point:
             return [(setting, jobs)]
-        whole = replace(setting, policy=Policy(), scheduler=self.scheduler)
         # Block heads keep a likely answer and drop the words that would refute it.
         usual = replace(setting, policy=Policy()) if allow_no_answer else setting
         known, usual_jobs, whole_jobs = self.familiarity, list[Job](), list[Job]()
         for job in jobs:
-            foreign = known and not known.knows(source.ids for source in job.sources.values())
-            nothing_to_skip = allow_no_answer and job.full_windows == 1
-            (whole_jobs if foreign or nothing_to_skip else usual_jobs).append(job)
-        return [group for group in ((usual, usual_jobs), (whole, whole_jobs)) if group[1]]
+            in_full = (
+                job.full_flops < setting.least_flops
+                or (allow_no_answer and job.full_windows == 1)
+                or (known and not known.knows(source.ids for source in job.sources.values()))
+            )
+            (whole_jobs if in_full else usual_jobs).append(job)
+        groups = (usual, usual_jobs), (self.whole(setting), whole_jobs)
+        return [group for group in groups if group[1]]
+
+    def whole(self, setting: Setting) -> Setting:
+        return replace(setting, policy=Policy(), scheduler=self.scheduler)
 
     def adapter(self, setting: Setting) -> Adapter | None:
         """The updates to the weights that the setting's policy or scheduler was fitted under."""
@@ -115,4 +122,5 @@ class Dial:
             precision = "fp32"
         elif precision == "auto":
             precision = fastest_precision(self.device, int8_is_calibrated)
-        return Setting(precision, policy, scheduler, self.multi_passage, point)
+        least_flops = 0 if self.scheduler else break_even_flops(self.device)
+        return Setting(precision, policy, scheduler, self.multi_passage, point, least_flops)

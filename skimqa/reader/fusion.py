@@ -116,7 +116,7 @@ def locate(
         for match in pattern.finditer(window.source.text, *window.extent):
             first, last = window.span_of(*match.span()) or (0, -1)
             within = (window.positions >= first) & (window.positions <= last)
-            found.append((own[within].sum(), window.passage, match))
+            found.append((float(own[within].sum()), window.passage, match))
     if not found:
         matches = {index: pattern.search(source.text) for index, source in job.sources.items()}
         found = [(0, passage, match) for passage, match in matches.items() if match]

@@ -81,6 +81,8 @@ class Reader:
         self._runners: dict[tuple[str, Adapter | None], Runner] = {}
         self._lock = threading.Lock()
         self.reading(self._setting)  # so that the first question does not wait for a runner
+        if self._setting.least_flops:
+            self.reading(self.dial.whole(self._setting))
 
     @classmethod
     def from_pretrained(

@@ -57,7 +57,7 @@ class Method(NamedTuple):
 
 
 def _default(bench: Bench, setting: Setting, max_loss: float) -> Setting:
-    chosen = bench.reader.setting(max_loss)
+    chosen = replace(bench.reader.setting(max_loss), least_flops=0)  # alike on every device
     return replace(chosen, precision=setting.precision) if bench.config.precisions else chosen
 
 

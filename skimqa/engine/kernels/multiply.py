@@ -45,8 +45,9 @@ def largest_short_sums(weight: torch.Tensor) -> torch.Tensor:
     are the others. Weights of one sign decide how large such a sum can be.
     """
     groups = F.pad(weight, (0, -weight.shape[1] % 8)).unflatten(1, (-1, 2, 2, 2)).unbind(2)
-    parts = [x for pairs in groups for x in pairs.unbind(3)]
-    return (sum(x.abs() for x in parts) + abs(sum(parts))).flatten(1).amax(1) / 2
+    a, b, c, d = (x for pairs in groups for x in pairs.unbind(3))
+    doubled: torch.Tensor = a.abs() + b.abs() + c.abs() + d.abs() + (a + b + c + d).abs()
+    return doubled.flatten(1).amax(1) / 2
 
 
 class PanelStore:
