@@ -16,7 +16,7 @@ from skimqa import DEFAULT_MODEL, Reader, skimming
 from skimqa.engine.precision import fastest_precision
 from skimqa.measure import RandomBlocks, interleaved
 
-TURN = 128
+TURN, TIMED = 128, 448  # past the timed questions skimqa goes on alone, for its accuracy
 
 
 def hooked(reader, forward):
@@ -61,9 +61,10 @@ def main(
         records = sample(data, name, count)
         stock = [answers[0][0] for answers in stock_answers(records, name, model)]
         timed = interleaved(fast | slow, records[:slow_count], TURN, True)
-        for system, rest in interleaved(fast, records[slow_count:], TURN, True).items():
+        for system, rest in interleaved(fast, records[slow_count:TIMED], TURN, True).items():
             timed[system].outputs += rest.outputs
             timed[system].turns += rest.turns
+        timed["skimqa"].outputs += reader.ask_many(records[TIMED:])
         rows = []
         for system, own in timed.items():
             done, costs = len(own.outputs), [r.cost for r in own.outputs if hasattr(r, "cost")]
@@ -72,7 +73,7 @@ def main(
                 {
                     "System": system,
                     "Questions": done,
-                    "Per second": f"{done / own.seconds:.1f}",
+                    "Per second": f"{min(done, TIMED) / own.seconds:.1f}",
                     "Speed": f"{sum(timed[peer].turns[: len(own.turns)]) / own.seconds:.2f}×",
                     "Fewer FLOPs": f"{saving:.2f}×" if saving else "",
                     **f1_change(records[:done], texts(own.outputs), stock[:done]),

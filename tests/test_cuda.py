@@ -1,6 +1,6 @@
 """The GPU path. Without a GPU it runs on the CPU, with a stand-in for flash attention."""
 
-from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +11,7 @@ from test_engine import ITEMS, error_of, read, reader_of
 
 from skimqa import Reader
 from skimqa.blockskim import BlockSkim
-from skimqa.engine import Pack, PackedRunner, Tower, cuda, packed
+from skimqa.engine import Pack, PackedRunner, cuda, packed
 from skimqa.engine.precision import DTYPES
 from skimqa.reader import dial
 
@@ -24,8 +24,7 @@ def slow_flash(queries, keys, values, bounds, key_bounds, longest, longest_keys)
     lengths = bounds.diff().tolist()
     assert bounds.dtype == torch.int32 and key_bounds is bounds and queries.stride(2) == 1
     assert longest == longest_keys == max(lengths)
-    used = (x[: bounds[-1]].transpose(0, 1) for x in (queries, keys, values))
-    each = zip(*(x.split(lengths, 1) for x in used), strict=True)
+    each = zip(*(x.transpose(0, 1).split(lengths, 1) for x in (queries, keys, values)), strict=True)
     return torch.cat([F.scaled_dot_product_attention(*own) for own in each], 1).transpose(0, 1)
 
 
@@ -64,9 +63,9 @@ def test_half_precision_pads_nothing(device, monkeypatch):
 
 
 def test_flash_attention_that_mixes_towers_is_not_used(monkeypatch):
-    def careless(queries, keys, values, bounds, *_):
-        whole = bounds[[0, -1]]
-        return slow_flash(queries, keys, values, whole, whole, whole[1], whole[1])
+    def careless(queries, keys, values, *_):
+        whole = torch.tensor([0, len(keys)], dtype=torch.int32)
+        return slow_flash(queries, keys, values, whole, whole, len(keys), len(keys))
 
     monkeypatch.setattr("torch.nn.attention.varlen.varlen_attn", careless)
     assert not cuda.runs_flash.__wrapped__(torch.device("cpu"), torch.float16, 8)
@@ -101,43 +100,25 @@ def test_a_layer_and_compaction_do_not_wait_for_the_gpu(precision):
     assert torch.equal(kept.hidden, pack.hidden[np.flatnonzero(~pack.in_context)])
 
 
-@needs_gpu
-@pytest.mark.parametrize("lengths", [[1], [256], [3] * 40, [100, 512, 7], [300] * 20, [513, 2]])
-def test_a_graph_computes_the_plain_layer_whatever_its_spare_rows_hold(lengths):
-    runner = PackedRunner(reader_of("bert").encoder, "fp16", torch.device("cuda"))
-    layer, hidden = runner.layers[0], torch.randn(sum(lengths), 32, device="cuda")
-    for own in (lengths, lengths[::-1]):
-        towers = [Tower(np.zeros(n, int), np.zeros(n, int), range(n)) for n in own]
-        graphed, plain = Pack(towers, hidden), Pack(towers, hidden)
-        layer.stage.hidden.fill_(torch.nan)
-        layer(graphed, with_attention=False)
-        layer(plain, with_attention=True)
-        torch.testing.assert_close(graphed.hidden, plain.hidden, atol=0.01, rtol=0)
-
-
-@needs_gpu
-def test_threads_share_a_reader_while_it_captures_graphs():
-    model = tiny.model()
-    first, second = (Reader(model, tiny.tokenizer(), skim=False, device="cuda") for _ in range(2))
-    batches = [tiny.items(count) for count in (1, 3, 9, 20)] * 4
-    with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(first.ask_many, batches)) == list(map(second.ask_many, batches))
-
-
 def test_a_question_too_small_to_gain_is_read_in_full(saved, monkeypatch):
-    def reader(**options):
-        return Reader.from_pretrained(
-            saved / "model", max_loss=100, precision="fp32", device="cpu", **options
-        )
+    def reader(skim):
+        options = {"max_loss": 100, "precision": "fp32", "device": "cpu"}
+        return Reader.from_pretrained(saved / "model", skim=skim, **options)
 
-    small, large = (
-        {"question": "Who cut the road?", "passages": tiny.PARAGRAPHS[:n]} for n in (2, 6)
-    )
-    skimmed = reader(skim=saved / "skimmer").ask_many([small, large])
-    monkeypatch.setattr(dial, "break_even_flops", lambda _: skimmed[0].cost.full_flops + 1)
-    expected = [reader(skim=False).ask(**small), skimmed[1]]
-    assert reader(skim=saved / "skimmer").ask_many([small, large]) == expected
-    assert expected[0].cost.saving == 1 < skimmed[0].cost.saving
+    items = [{"question": "Who cut the road?", "passages": tiny.PARAGRAPHS[:n]} for n in (2, 6)]
+    small, large = (reader(saved / "skimmer").ask(**item) for item in items)
+    monkeypatch.setattr(dial, "break_even_flops", lambda _: small.cost.full_flops + 1)
+    whole = reader(False).ask(**items[0])
+    assert reader(saved / "skimmer").ask_many(items) == [whole, large]
+    assert whole.cost.saving == 1 < small.cost.saving
+
+
+@pytest.mark.parametrize(("major", "count", "flops"), [(9, 132, 1.98e13), (7, 40, 1.5e12)])
+def test_a_smaller_card_skims_smaller_questions(monkeypatch, major, count, flops):
+    card = SimpleNamespace(major=major, multi_processor_count=count)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: card)
+    assert dial.break_even_flops(torch.device("cuda")) == flops
+    assert dial.break_even_flops(torch.device("cpu")) == 0
 
 
 @needs_gpu

@@ -6,8 +6,7 @@ from functools import cache
 import torch
 import torch.nn.functional as F
 
-from skimqa.engine.graphs import GraphedLayer, Stage
-from skimqa.engine.operations import Layer, LayerWeights, Operations
+from skimqa.engine.operations import Operations
 from skimqa.engine.towers import Pack
 
 logger = logging.getLogger(__name__)
@@ -15,18 +14,6 @@ logger = logging.getLogger(__name__)
 
 class CudaOperations(Operations):
     """No step reads a value back, so the host can queue layer after layer."""
-
-    _stage: Stage | None = None
-
-    def layer(self, weights: LayerWeights) -> Layer:
-        width = weights.qkv[0].shape[1]
-        # Padded attention has shapes that depend on the pack, which a graph cannot follow.
-        if self.device.type != "cuda" or not runs_flash(
-            self.device, self.dtype, width // weights.heads
-        ):
-            return super().layer(weights)
-        self._stage = self._stage or Stage(width, self.device)
-        return GraphedLayer(self, weights, self._stage)
 
     def attend(
         self, qkv: torch.Tensor, pack: Pack, heads: int, bias: torch.Tensor | None = None
@@ -53,9 +40,8 @@ def runs_flash(device: torch.device, dtype: torch.dtype, head_size: int) -> bool
     towers = [tower.permute(1, 2, 0, 3) for tower in qkv.split([5, 7])]
     expected = torch.cat([F.scaled_dot_product_attention(*tower) for tower in towers], 1)
     try:
-        bounds = torch.tensor([0, 5, 12, 12], dtype=torch.int32, device=device)
-        rows = F.pad(qkv.flatten(1), (0, 0, 0, 4), value=torch.nan)  # as a graph fills a pack up
-        found = _flash(rows.to(device, dtype), bounds, 7, heads=2)[:12]
+        bounds = torch.tensor([0, 5, 12], dtype=torch.int32, device=device)
+        found = _flash(qkv.flatten(1).to(device, dtype), bounds, 7, heads=2)
     except (RuntimeError, ImportError) as error:
         logger.info("Attention will be padded, since flash attention cannot run here: %s", error)
         return False

@@ -10,7 +10,7 @@ DTYPES = {
     "fp16": torch.float16,
     "int8": torch.float32,  # between the matrix products
 }
-# For each multiprocessor, measured on Hopper. Other cards' tensor cores are smaller.
+# For each multiprocessor, estimated from times on an H100. Older cards get a quarter.
 _BREAK_EVEN_FLOPS = 1.5e11
 
 
