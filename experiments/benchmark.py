@@ -16,7 +16,7 @@ from skimqa import DEFAULT_MODEL, Reader, skimming
 from skimqa.engine.precision import fastest_precision
 from skimqa.measure import RandomBlocks, interleaved
 
-TURN, TIMED = 128, 448  # past the timed questions skimqa goes on alone, for its accuracy
+TURN, TIMED = 128, 320  # past the timed questions skimqa goes on alone, for its accuracy
 
 
 def hooked(reader, forward):

@@ -18,9 +18,8 @@ from skimqa.reader.dial import Setting
 from skimqa.reader.points import PassagePoint
 
 # A changed answer is often as good as the old one, so only part of the disagreement with the full
-# reader is lost F1. experiments/loss_factor.py measures the part. It is smaller under an adapter,
-# which changes some answers before any text is dropped.
-LOSS_PER_DISAGREEMENT, TUNED_LOSS_PER_DISAGREEMENT, _FACTOR_UNCERTAINTY = 0.2, 0.12, 0.3
+# reader is lost F1. experiments/loss_factor.py measures the part.
+LOSS_PER_DISAGREEMENT, _FACTOR_UNCERTAINTY = 0.2, 0.3
 _USELESS_LOSS = 5.0
 # What relevance gains over reading every passage depends on the data and is often nothing, so
 # stopping early may spend only this share of it.
@@ -50,13 +49,16 @@ def threshold_points(
     assert reader.skimmer is not None
     run = partial(outcomes_of, reader, records, space)
     full = [outcome.answer for outcome in run("full reading", Setting("fp32"))]
-    points = []
+    points, learnt = [], None
     for threshold in sorted({0.0, *thresholds}):
         setting = Setting(reader.precision, BlockSkim(reader.skimmer.heads, threshold))
         tuned = reader.dial.adapter(setting) is not reader.dial.adapter(Setting("fp32"))
-        factor = TUNED_LOSS_PER_DISAGREEMENT if tuned else LOSS_PER_DISAGREEMENT
         outcomes = run(f"threshold {threshold}", setting)
-        points.append(_point(threshold, records, full, outcomes, factor))
+        points.append(_point(threshold, records, full, outcomes, learnt or 0))
+        if tuned and learnt is None:
+            # What an adapter gains on its own kind of data hides losses that other data will show.
+            learnt = max(0.0, -(points[-1].gold_loss or 0))
+            points[-1] = _point(threshold, records, full, outcomes, learnt)
         if points[-1].loss > _USELESS_LOSS:
             break
     return points
@@ -101,7 +103,7 @@ def _outcomes(reader: Reader, setting: Setting, records: list[Record]) -> list[O
 
 
 def _point(
-    threshold: float, records: list[Record], full: list[str], outcomes: list[Outcome], factor: float
+    threshold: float, records: list[Record], full: list[str], outcomes: list[Outcome], learnt: float
 ) -> OperatingPoint:
     changes, losses = [], []
     for record, before, (after, _, _) in zip(records, full, outcomes, strict=True):
@@ -112,23 +114,19 @@ def _point(
     return OperatingPoint(
         threshold,
         round(saving, 3),
-        *expected_loss(np.array(changes), np.array(losses), factor).figures(),
+        *expected_loss(np.array(changes), np.array(losses) + learnt).figures(),
         disagreement=round(float(np.mean(changes)), 3),
         gold_loss=round(float(np.mean(losses)), 3) if losses else None,
     )
 
 
-def expected_loss(
-    disagreements: NDArray[np.float64],
-    gold_losses: NDArray[np.float64],
-    factor: float = LOSS_PER_DISAGREEMENT,
-) -> Estimate:
+def expected_loss(disagreements: NDArray[np.float64], gold_losses: NDArray[np.float64]) -> Estimate:
     """Both are per question, in F1 points; gold losses only for the labelled questions.
 
     Gold answers give the true loss but a noisy one; disagreement is steadier but needs a factor.
     Each counts by its precision, but the factor never overrules a loss that gold answers show.
     """
-    mean, error = mean_of(factor * disagreements)
+    mean, error = mean_of(LOSS_PER_DISAGREEMENT * disagreements)
     estimates = [Estimate(mean, float(np.hypot(error, _FACTOR_UNCERTAINTY * mean)))]
     least = -np.inf
     if len(gold_losses):
