@@ -9,10 +9,11 @@ import torch
 
 import skimqa
 from skimqa import Reader, Skimmer
+from skimqa.data import as_record
 from skimqa.engine import Encoder, Engine, StockRunner
 from skimqa.engine.adapted import AdaptedRunner
 from skimqa.engine.adapter import Adapter
-from skimqa.fit import FitSettings, fit
+from skimqa.fit import FitSettings, calibration, fit
 from skimqa.fit.student import StudentRunner
 
 
@@ -115,3 +116,21 @@ def test_a_saved_adapter_loads_whole(tuned, tmp_path):
 def test_tuning_and_joint_training_exclude_each_other():
     with pytest.raises(ValueError, match="either tune or joint"):
         FitSettings(tune=True, joint=True)
+
+
+def test_what_the_adapter_gains_on_gold_answers_is_not_credited(saved, tuned, monkeypatch):
+    reader = Reader.from_pretrained(saved / "model", skim=tuned)
+    records = [as_record({"question": "Who?", "context": "Ann", "answers": ["Ann"]})] * 100
+    wrong = {"full reading": 10, "threshold 0.0": 10, "threshold 0.1": 7, "threshold 0.2": 9}
+
+    def outcomes(_reader, _records, _space, name, _setting):
+        return [calibration.Outcome("Bob" if i < wrong[name] else "Ann", 1, 1) for i in range(100)]
+
+    seen, estimate = [], calibration.expected_loss
+    monkeypatch.setattr(calibration, "outcomes_of", outcomes)
+    monkeypatch.setattr(
+        calibration, "expected_loss", lambda own, gold: seen.append(gold) or estimate(own, gold)
+    )
+    points = calibration.threshold_points(reader, records, (0.1, 0.2), None)
+    assert [point.gold_loss for point in points] == [0, -3, -1]
+    assert [gold.mean() for gold in seen[-2:]] == [0, 2]
