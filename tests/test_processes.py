@@ -10,7 +10,8 @@ from skimqa.measure import log
 from skimqa.measure.log import read_lines
 
 cli = pytest.fixture(running.cli)
-FAST = ["--device", "cpu", "--max-loss", "100"]
+# int8 rounding would magnify a difference in a float's last digit.
+FAST = ["--device", "cpu", "--max-loss", "100", "--precision", "fp32"]
 
 SCRIPT = """
 import os

@@ -1,3 +1,4 @@
+import mmap
 from unittest import mock
 
 import numpy as np
@@ -31,7 +32,8 @@ def test_peak_memory_sees_what_is_freed_before_the_end(monkeypatch):
     monkeypatch.setattr(psutil.Process, "memory_info", lambda p: samples.append(1) or real(p))
 
     def work():
-        block, seen = np.ones(100 << 20, np.uint8), len(samples)
+        block = np.frombuffer(mmap.mmap(-1, 100 << 20), np.uint8)  # malloc could reuse its pages
+        block[:], seen = 1, len(samples)
         while len(samples) < seen + 2:
             block[0] += 0
 
