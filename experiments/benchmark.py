@@ -28,14 +28,16 @@ def hooked(reader, forward):
 
 
 def plain_forwards(reader, device):
-    plain = partial(peers.transformers_forward, reader.model, device=device)
+    if device != "cpu":
+        return {}
+    plain = partial(peers.transformers_forward, reader.model)
     forwards = {
         "transformers fp32": plain(torch.float32),
         "transformers fp32, hooks": hooked(reader, plain(torch.float32)),
     }
-    if device == "cpu" and fastest_precision(reader.device, allow_int8=False) == "bf16":
+    if fastest_precision(reader.device, allow_int8=False) == "bf16":
         forwards["transformers bf16"] = plain(torch.bfloat16)
-    return forwards if device == "cpu" else {}
+    return forwards
 
 
 def main(

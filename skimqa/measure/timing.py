@@ -63,7 +63,7 @@ def peak_memory(work: Callable[[], object], device: torch.device = _CPU) -> int:
     process, finished = psutil.Process(), threading.Event()
     peak: int = process.memory_info().rss
 
-    def watch[Item]() -> None:  # the system's own high-water mark cannot be reset between systems
+    def watch() -> None:  # the system's own high-water mark cannot be reset between systems
         nonlocal peak
         while not finished.wait(_SAMPLE_SECONDS):
             peak = max(peak, process.memory_info().rss)
