@@ -128,7 +128,10 @@ def onnx_int8_forward(model: torch.nn.Module, samples: Sequence) -> Forward:
         torch.onnx.export(
             module, example, draft, input_names=INPUTS, dynamic_axes=axes, dynamo=False
         )
-        optimize_model(draft, "bert").save_model_to_file(draft)
+        sizes = model.config.num_attention_heads, model.config.hidden_size
+        fused = optimize_model(draft, "bert", *sizes)
+        print(f"ONNX Runtime fused {fused.get_fused_operator_statistics()}")
+        fused.save_model_to_file(draft)
         options = {"DefaultTensorType": onnx.TensorProto.FLOAT}
         quantize_dynamic(draft, path, per_channel=True, extra_options=options)
         Path(draft).unlink()

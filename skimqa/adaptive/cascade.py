@@ -18,6 +18,9 @@ from skimqa.engine.towers import Floats, Indices
 _SLACK = 0.5  # towers this close to the leader grow beside it, which fills packs
 _MOST_GROWING, _MOST_WAITING = 32, 256  # these bound the memory of a very long input
 _LOGIT_UNIT = 5.0
+# The most span logits that a unit of the prior and of doubt may outweigh. Fitting finds more, since
+# its distractors are off the subject. Where all passages are on it, that much overrules the reader.
+_MOST_RELEVANCE = (1.0, 0.5)
 
 
 def checkpoints(depth: int) -> list[int]:
@@ -72,7 +75,8 @@ class Cascade(Scheduler):
         assert model is not None
         weights = model.beliefs[-1].cpu().numpy()
         features = belief_features(skyline.prior, skyline.evidence, skyline.span, skyline.null)
-        return np.asarray(features[:, :2] @ weights[:2] * (_LOGIT_UNIT / weights[2]))
+        fitted = weights[:2] * (_LOGIT_UNIT / weights[2])
+        return np.asarray(features[:, :2] @ np.minimum(fitted, _MOST_RELEVANCE, dtype=np.float32))
 
 
 def _best(towers: Indices, priorities: Floats) -> Indices:

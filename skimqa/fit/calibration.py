@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skimqa.adaptive import Cascade, Scheduler
+from skimqa.adaptive import Cascade
 from skimqa.blockskim import BlockSkim
 from skimqa.data import Record
 from skimqa.fit.trials import Replayed, Trial
@@ -48,17 +48,21 @@ def threshold_points(
 ) -> list[OperatingPoint]:
     assert reader.skimmer is not None
     run = partial(outcomes_of, reader, records, space)
-    full = [outcome.answer for outcome in run("full reading", Setting("fp32"))]
+    full = run("full reading", Setting("fp32"))
     points, learnt = [], None
     for threshold in sorted({0.0, *thresholds}):
         setting = Setting(reader.precision, BlockSkim(reader.skimmer.heads, threshold))
         tuned = reader.dial.adapter(setting) is not reader.dial.adapter(Setting("fp32"))
         outcomes = run(f"threshold {threshold}", setting)
-        points.append(_point(threshold, records, full, outcomes, learnt or 0))
+        changes, losses = _disagreements(full, outcomes), _gold_losses(records, full, outcomes)
+        gold_loss = round(float(losses.mean()), 3) if len(losses) else None
         if tuned and learnt is None:
             # What an adapter gains on its own kind of data hides losses that other data will show.
-            learnt = max(0.0, -(points[-1].gold_loss or 0))
-            points[-1] = _point(threshold, records, full, outcomes, learnt)
+            learnt = max(0.0, -(gold_loss or 0))
+        saving = round(sum(o.full_flops for o in outcomes) / sum(o.flops for o in outcomes), 3)
+        figures = expected_loss(changes, losses + (learnt or 0)).figures()
+        disagreement = round(float(changes.mean()), 3)
+        points.append(OperatingPoint(threshold, saving, *figures, disagreement, gold_loss))
         if points[-1].loss > _USELESS_LOSS:
             break
     return points
@@ -72,19 +76,19 @@ def passage_points(
     def f1s(outcomes: Sequence[Outcome | Replayed]) -> NDArray[np.float64]:
         return np.array([100 * f1(o.answer, gold) for o, gold in zip(outcomes, golds, strict=True)])
 
-    def scores(scheduler: Scheduler) -> tuple[NDArray[np.float64], int]:
-        outcomes = [trial.outcome(scheduler, skimmer.adaptive) for trial in trials]
-        return f1s(outcomes), sum(outcome.flops for outcome in outcomes)
+    def replayed(margin: float) -> list[Replayed]:
+        return [trial.outcome(Cascade(margin), skimmer.adaptive) for trial in trials]
 
-    plain = f1s(full)
-    unhurried, _ = scores(Cascade(np.inf))
-    gain = float(np.mean(unhurried - plain))
+    unhurried = replayed(np.inf)
+    gain = float(np.mean(f1s(unhurried) - f1s(full)))
     credit, points = min(gain, _RELEVANCE_CREDIT * gain), []
     for margin in _MARGINS:
-        own, flops = scores(Cascade(margin))
-        loss, stopping = mean_of(plain - own), mean_of(unhurried - own)
+        own = replayed(margin)
+        # Here stopping early skips wrong answers as often as right ones. On harder data it won't.
+        stopping = expected_loss(_disagreements(unhurried, own), f1s(unhurried) - f1s(own))
         bound = round(stopping.mean + stopping.error - credit, 3)
-        saving = round(sum(trial.full_flops for trial in trials) / flops, 3)
+        saving = round(sum(t.full_flops for t in trials) / sum(o.flops for o in own), 3)
+        loss = mean_of(f1s(full) - f1s(own))
         points.append(PassagePoint(margin, saving, *loss.figures()[:2], bound))
     return points
 
@@ -102,21 +106,22 @@ def _outcomes(reader: Reader, setting: Setting, records: list[Record]) -> list[O
     ]
 
 
-def _point(
-    threshold: float, records: list[Record], full: list[str], outcomes: list[Outcome], learnt: float
-) -> OperatingPoint:
-    changes, losses = [], []
-    for record, before, (after, _, _) in zip(records, full, outcomes, strict=True):
-        changes.append(0.0 if after == before else 100 - 100 * f1(after, [before]))
-        if record.answers:
-            losses.append(100 * (f1(before, record.answers) - f1(after, record.answers)))
-    saving = sum(o.full_flops for o in outcomes) / sum(o.flops for o in outcomes)
-    return OperatingPoint(
-        threshold,
-        round(saving, 3),
-        *expected_loss(np.array(changes), np.array(losses) + learnt).figures(),
-        disagreement=round(float(np.mean(changes)), 3),
-        gold_loss=round(float(np.mean(losses)), 3) if losses else None,
+def _disagreements(
+    before: Sequence[Outcome | Replayed], after: Sequence[Outcome | Replayed]
+) -> NDArray[np.float64]:
+    pairs = ((old.answer, new.answer) for old, new in zip(before, after, strict=True))
+    return np.array([0.0 if new == old else 100 - 100 * f1(new, [old]) for old, new in pairs])
+
+
+def _gold_losses(
+    records: list[Record], before: list[Outcome], after: list[Outcome]
+) -> NDArray[np.float64]:
+    return np.array(
+        [
+            100 * (f1(old.answer, record.answers) - f1(new.answer, record.answers))
+            for record, old, new in zip(records, before, after, strict=True)
+            if record.answers
+        ]
     )
 
 
