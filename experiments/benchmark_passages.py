@@ -4,6 +4,7 @@ python experiments/benchmark_passages.py DATA_FOLDER [--device cuda]
 """
 
 import argparse
+import logging
 from functools import partial
 from pathlib import Path
 
@@ -137,4 +138,5 @@ if __name__ == "__main__":
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--device", default="cpu", choices=peers.BATCHES)
     parser.add_argument("--sets", dest="names", nargs="+", default=list(SETS), choices=SETS)
+    logging.getLogger("bm25s").setLevel(logging.WARNING)
     main(**vars(parser.parse_args()))

@@ -1,4 +1,5 @@
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -23,7 +24,8 @@ from skimqa.adaptive.priority import Priority, reinforce_loss
 from skimqa.adaptive.replay import Table, replay
 from skimqa.engine import PackedRunner, Tower
 from skimqa.fit.beliefs import temperature_scaling
-from skimqa.fit.trials import record_trials
+from skimqa.fit.calibration import Outcome, passage_points
+from skimqa.fit.trials import Climb, Trial, record_trials
 from skimqa.reader.reader import as_records
 
 DEPTH = 4
@@ -150,6 +152,38 @@ def test_the_cascade_stops_at_a_clear_answer_and_halts_doubtful_towers():
 def test_the_cascade_reaches_the_least_likely_tower_when_nothing_else_convinces():
     table = table_of([0] * 9 + [9], spans=[-9] * 9 + [9], prior=[0] * 9 + [-6], depth=12)
     assert replay(Cascade(0.0), trusting_model(), table)[1] == 9
+
+
+@pytest.mark.parametrize(
+    ("towers", "haste", "read"), [(20, 1, 4), (34, 1, 3), (60, 1, 2), (900, 1, 2), (900, 0, 4)]
+)
+def test_the_margin_narrows_among_many_towers_but_not_without_end(towers, haste, read):
+    prior = [0, -1.9, -2.3, -2.9] + [-9] * (towers - 4)
+    table = table_of([99] * towers, spans=[0] * towers, prior=prior, depth=12)
+    model = trusting_model()
+    model.beliefs[0, 1] = 0
+    assert len(replay(Cascade(3.0, haste), model, table)[0].complete) == read
+
+
+@pytest.mark.parametrize(("lead", "winner"), [(2.5, 0), (3.5, 1)])
+def test_relevance_outweighs_no_more_of_the_readers_lead_than_its_cap(lead, winner):
+    model = trusting_model()
+    model.beliefs[-1, :2] = 10
+    table = table_of([99, -2], spans=[0, lead], prior=[0, -2], depth=12)
+    assert replay(Cascade(99), model, table)[1] == winner
+
+
+def test_a_margin_that_changes_answers_is_not_free_because_both_were_wrong():
+    def climb(prior, span, answer):
+        return Climb(prior, 0, [99] * 13, [span] * 13, [answer] * 13, list(range(13)))
+
+    trials = [Trial([climb(0, 0, "Bob"), climb(-3.2, 9, "Cy")], 24)] * 20
+    trials += [Trial([climb(0, 0, "Bob")], 12)] * 180
+    model, full = trusting_model(), [Outcome("Bob", 1, 1)] * 200
+    model.beliefs[0, 1] = 0
+    points = passage_points(SimpleNamespace(adaptive=model), trials, full, [("Ann",)] * 200)
+    bounds = {point.margin: point.bound for point in points}
+    assert {point.loss for point in points} == {0} and bounds[3.0] > bounds[3.5] + 0.4
 
 
 def test_the_cascade_holds_a_bounded_number_of_towers(monkeypatch):

@@ -17,7 +17,7 @@ from skimqa.engine.towers import Floats, Indices
 
 _SLACK = 0.5  # towers this close to the leader grow beside it, which fills packs
 _MOST_GROWING, _MOST_WAITING = 32, 256  # these bound the memory of a very long input
-_LOGIT_UNIT = 5.0
+_MANY_TOWERS, _LOGIT_UNIT = 20, 5.0
 # The most span logits that a unit of the prior and of doubt may outweigh. Fitting finds more, since
 # its distractors are off the subject. Where all passages are on it, that much overrules the reader.
 _MOST_RELEVANCE = (1.0, 0.5)
@@ -36,9 +36,14 @@ def belief_features(prior: Floats, evidence: Floats, span: Floats, null: Floats)
 
 @dataclass
 class Cascade(Scheduler):
-    """Reads on while a tower's belief per unit of cost is within `margin` of the best answer's."""
+    """Reads on while a tower's belief per unit of cost is within `margin` of the best answer's.
+
+    Every window that is read can raise a false alarm, so among many, full reading is easier to
+    match. There the margin narrows with the log of their number, by `haste` at most.
+    """
 
     margin: float
+    haste: float = 1.0
     uses_prior = True
     fewest_towers = 2  # one tower leaves nothing to choose, and there is no budget to keep
 
@@ -49,7 +54,8 @@ class Cascade(Scheduler):
         assert model is not None
         weights, stops = model.beliefs.cpu().numpy(), np.array(checkpoints(skyline.depth))
         cheapness = -np.log(model.remaining.cpu().numpy())
-        margin, heights = self.margin + np.log(skyline.wanted), skyline.heights
+        narrowing = np.log(len(skyline.prior) / _MANY_TOWERS).clip(0, self.haste)
+        margin, heights = self.margin - narrowing + np.log(skyline.wanted), skyline.heights
         beliefs = np.zeros_like(skyline.prior)
         changed, best = np.arange(len(beliefs)), -np.inf
         while True:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from skimqa.adaptive import AdaptiveModel, Cascade, Scheduler
+from skimqa.adaptive import AdaptiveModel, Scheduler
 from skimqa.ape.gated import ApeModel
 from skimqa.ape.runner import FusionRunner
 from skimqa.ape.weights import Weights
@@ -80,7 +80,7 @@ class FusionStages(Stages):
     def margins(self, quizzes: list[Quiz], trials: list[Trial]) -> list[PassagePoint]:
         """Trials keep no encoded passages, which the decoder needs, so they are read again."""
         records, reading = [quiz.record for quiz in quizzes], self.reader.reading(self.setting())
-        cascades: list[Scheduler] = [Cascade(margin) for margin in fid_trials.MARGINS]
+        cascades: list[Scheduler] = list(map(self.reader.dial.cascade, fid_trials.MARGINS))
         work = partial(fid_trials.replay_each, reading, schedulers=cascades)
         with self.reader.inference():
             outcomes = self.space.map("margins", records, work, list[Replayed], shard=32)

@@ -103,6 +103,9 @@ class Dial:
         judged = setting.scheduler and setting.scheduler.needs_model(self.depth)
         return setting.policy.adapter or (self.skimmer.adapter if judged and self.skimmer else None)
 
+    def cascade(self, margin: float) -> Cascade:
+        return Cascade(margin)
+
     def setting(self, max_loss: float) -> Setting:
         if isinstance(max_loss, bool) or not isinstance(max_loss, Real) or not max_loss >= 0:
             raise ValueError(f"max_loss must be 0 or more F1 points, not {max_loss!r}.")
@@ -114,7 +117,7 @@ class Dial:
             policy, exact = self.skimmer.policy(point), point is None
             int8_is_calibrated = calibration.precision == "int8"
         if point and point.many and not (scheduler or self.multi_passage):
-            scheduler = Cascade(point.many.margin)
+            scheduler = self.cascade(point.many.margin)
         if self.custom and max_loss:
             policy, point = self.custom, None
         precision = self.precision

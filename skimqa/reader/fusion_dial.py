@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import torch
 
-from skimqa.adaptive import Scheduler
+from skimqa.adaptive import Cascade, Scheduler
 from skimqa.engine import Encoder
 from skimqa.engine.adapter import Adapter
 from skimqa.reader.dial import Dial, Setting, Skim
@@ -48,6 +48,9 @@ class FusionDial(Dial):
 
     def adapter(self, setting: Setting) -> Adapter | None:
         return setting.policy.adapter or (self.skimmer.adapter if self.skimmer else None)
+
+    def cascade(self, margin: float) -> Cascade:
+        return Cascade(margin, haste=0)  # a decoder gains from passages that agree
 
     def setting(self, max_loss: float) -> Setting:
         setting = super().setting(max_loss)
