@@ -25,13 +25,13 @@ from skimqa import DEFAULT_MODEL, Reader
 from skimqa.measure import RandomTowers, interleaved
 from skimqa.metrics import exact_match
 
-# Questions, and how many of them the stock model reads too: it takes up to 15 seconds for one.
+# Questions that are timed, and questions that the stock model reads: one takes it up to 15 seconds.
 SETS = {
     "eval/squad-open-20": (120, 120),
     "eval/squad-articles": (60, 20),
     "eval/covid-qa": (60, 20),
-    "eval/nq-20": (100, 100),
-    "eval/hotpot-dev": (100, 100),
+    "eval/nq-20": (100, 200),
+    "eval/hotpot-dev": (100, 200),
 }
 TURN, PEER = 60, "peer, reading all"
 # Time in reading everything follows its FLOPs, so those systems take a share of every turn and are
@@ -70,6 +70,8 @@ def recall(records, answers):
 
 
 def measure(reader, rivals, name, records, stock):
+    """Returns skimqa's answers."""
+    stock = stock[: len(records)]
     best = [answers[0][0] for answers in stock]
     wrap = partial(Reader, reader.model, reader.tokenizer, device=reader.device)
     warm = wrap()
@@ -112,7 +114,7 @@ def measure(reader, rivals, name, records, stock):
             f"{label}: top-5 recall {recall(records, answers):.1f}, "
             f"score calibration error {calibration_error(records, answers):.1f}"
         )
-    return records, own[: len(best)], best
+    return own
 
 
 def main(data: Path, model: str, device: str, names: list[str]) -> None:
@@ -123,11 +125,13 @@ def main(data: Path, model: str, device: str, names: list[str]) -> None:
     peer = peers.Peer(reader, forward)
     rivals, pooled = Rivals(peer, samples, device), ([], [], [])
     for name in names:
-        records = sample(data, name, SETS[name][0])
-        stock = stock_answers(records[: SETS[name][1]], name, model)
-        for column, values in zip(
-            pooled, measure(reader, rivals, name, records, stock), strict=True
-        ):
+        timed, judged = (sample(data, name, count) for count in SETS[name])
+        stock = stock_answers(judged, name, model)
+        own = measure(reader, rivals, name, timed, stock)[: len(judged)]
+        own += texts(reader.ask_many(judged[len(own) :]))
+        columns = judged, own, [answers[0][0] for answers in stock]
+        print(f"On the stock model's {len(judged)} questions: {f1_change(*columns)}")
+        for column, values in zip(pooled, columns, strict=True):
             column += values
     print_table("Pooled", [{"Questions": len(pooled[0]), **f1_change(*pooled)}])
 

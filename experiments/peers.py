@@ -130,7 +130,8 @@ def onnx_int8_forward(model: torch.nn.Module, samples: Sequence) -> Forward:
         )
         sizes = model.config.num_attention_heads, model.config.hidden_size
         fused = optimize_model(draft, "bert", *sizes)
-        print(f"ONNX Runtime fused {fused.get_fused_operator_statistics()}")
+        if not fused.get_fused_operator_statistics()["Attention"]:
+            print(f"ONNX Runtime fused no attention in {model.name_or_path}, so it runs slower.")
         fused.save_model_to_file(draft)
         options = {"DefaultTensorType": onnx.TensorProto.FLOAT}
         quantize_dynamic(draft, path, per_channel=True, extra_options=options)
