@@ -143,7 +143,7 @@ def test_max_loss_selects_how_much_is_read(folder):
     reader = reader_of(folder, skim=True)
     hasty, exact = (reader.ask_many(ITEMS, max_loss=loss) for loss in (200, 0))
     assert exact == reader_of(folder, skim=False).ask_many(ITEMS)
-    assert reader.setting(200).scheduler == Cascade(fid_trials.MARGINS[-1])
+    assert reader.setting(200).scheduler == Cascade(fid_trials.MARGINS[-1], haste=0)
     assert reader.setting(200).policy.threshold == 0.2
     assert [r.answers[0].score for r in hasty] != [r.answers[0].score for r in exact]
 
