@@ -14,6 +14,7 @@ import torch
 from skimqa import Answer, Reader
 from skimqa.data import Passage, Record
 from skimqa.measure.log import read_lines
+from skimqa.reader.reader import as_records
 from skimqa.search import Index
 from skimqa.search.labelling import generate_pairs
 from skimqa.search.phrases.index import SEARCHES
@@ -101,7 +102,8 @@ def test_stored_pairs_answer_and_unsure_questions_go_to_the_reader(saved, reader
 def test_generated_pairs_are_marked_and_unsure_ones_left_out():
     def answering(*answers):
         results = [SimpleNamespace(answers=[Answer(*own, None, None, None)]) for own in answers]
-        return SimpleNamespace(ask_many=lambda *_, **__: results)
+        # It checks its items as a real reader does.
+        return SimpleNamespace(ask_many=lambda items, **_: results[: len(as_records(items))])
 
     text = "The old mill by the river was built by Ada. " * 3
     writer = answering(("Who built it?", 1), ("Not a question", 1), ("Why?", 1))

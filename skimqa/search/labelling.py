@@ -93,7 +93,7 @@ def generate_pairs(
         for answer in result.answers
         if answer.text.endswith("?")
     )
-    results = reader.ask_many(asked, allow_no_answer=True, show_progress_bar=show_progress_bar)
+    results = reader.ask_many([*asked], allow_no_answer=True, show_progress_bar=show_progress_bar)
     return [
         replace(record, id=f"model-labelled-{number}", answers=(answer.text,))
         for number, (record, result) in enumerate(zip(asked, results, strict=True), 1)
