@@ -80,15 +80,17 @@ def passage_points(
         return [trial.outcome(Cascade(margin), skimmer.adaptive) for trial in trials]
 
     unhurried = replayed(np.inf)
-    gain = float(np.mean(f1s(unhurried) - f1s(full)))
+    full_f1, unhurried_f1 = f1s(full), f1s(unhurried)
+    gain = float(np.mean(unhurried_f1 - full_f1))
     credit, points = min(gain, _RELEVANCE_CREDIT * gain), []
     for margin in _MARGINS:
         own = replayed(margin)
+        own_f1 = f1s(own)
         # Here stopping early skips wrong answers as often as right ones. On harder data it won't.
-        stopping = expected_loss(_disagreements(unhurried, own), f1s(unhurried) - f1s(own))
+        stopping = expected_loss(_disagreements(unhurried, own), unhurried_f1 - own_f1)
         bound = round(stopping.mean + stopping.error - credit, 3)
         saving = round(sum(t.full_flops for t in trials) / sum(o.flops for o in own), 3)
-        loss = mean_of(f1s(full) - f1s(own))
+        loss = mean_of(full_f1 - own_f1)
         points.append(PassagePoint(margin, saving, *loss.figures()[:2], bound))
     return points
 
